@@ -1,0 +1,118 @@
+"""The few array operations that the array API standard lacks."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy, torch or jax array."""
+
+Key: TypeAlias = Any
+"""A source of randomness: a jax key, or the generator of an eager library."""
+
+State = TypeVar("State")
+
+# Rows evaluated at once: few enough that a network's activations stay in cache.
+CHUNK_ROWS = 2048
+
+
+class Backend:
+    """NumPy's operations, on which fits run. Each front end overrides them for its own arrays."""
+
+    xp: Any = np
+
+    def sigmoid(self, x: Array) -> Array:
+        return 0.5 + 0.5 * np.tanh(0.5 * x)
+
+    def silu(self, x: Array) -> Array:
+        result = np.clip(-x, -60, 60)
+        np.exp(result, out=result)
+        result += 1
+        return np.divide(x, result, out=result)
+
+    def asinh(self, x: Array) -> Array:
+        # NumPy's own is not vectorised on most processors, and takes eight times as long.
+        return np.copysign(np.log(np.abs(x) + np.sqrt(x * x + 1)), x)
+
+    def softplus(self, x: Array) -> Array:
+        return np.maximum(x, 0) + np.log(1 + np.exp(-np.minimum(np.abs(x), 60)))
+
+    def clip(self, x: Array, low: Array, high: Array) -> Array:
+        if isinstance(low, float):
+            return x.clip(low, high)
+        return np.minimum(np.maximum(x, low), high)  # several times faster, with arrays as bounds
+
+    def logsumexp(self, x: Array) -> Array:
+        """Reduce the first axis."""
+        peak = x.max(0)
+        # The floor keeps exp() away from denormal numbers, which are a hundred times slower.
+        terms = np.clip(x - np.maximum(peak, np.finfo(x.dtype).min), -60, 0)
+        return peak + np.log(np.exp(terms, out=terms).sum(0))
+
+    def affine(self, weight: Array, x: Array, bias: Array) -> Array:
+        result = weight @ x
+        result += bias
+        return result
+
+    def split(self, key: Key, count: int) -> list[Key]:
+        return [key] * count
+
+    def normal(self, key: Key, shape: tuple[int, ...], like: Array) -> Array:
+        return key.standard_normal(shape, dtype=like.dtype)
+
+    def uniform(self, key: Key, shape: tuple[int, ...], like: Array) -> Array:
+        return key.random(shape, dtype=like.dtype)
+
+    def zeros(self, shape: tuple[int, ...], like: Array) -> Array:
+        return np.zeros(shape, like.dtype)
+
+    def put(self, buffer: Array, index: Array, values: Array) -> Array:
+        """Write along the first axis, in place where the library allows."""
+        buffer[index] = values
+        return buffer
+
+    def call(self, host: Any, function: Callable[..., Array], *arrays: Array) -> Array:
+        """Run a user's function, which takes and returns the arrays of its own host."""
+        return host.on_numpy(function, *arrays)
+
+    def call_sampler(
+        self, host: Any, sample: Callable[[Key, int], Array], key: Key, count: int
+    ) -> Array:
+        """Run a user's sampler, which takes the key of its own host."""
+        with host.seeded(int(key.integers(2**31))) as host_key:
+            return host.to_numpy(sample(host_key, count))
+
+    def size(self, count: Array, at_most: int) -> int:
+        """An array size that holds `count` items; a tracing library knows only `at_most`."""
+        return int(count)
+
+    def repeat(self, count: int, step: Callable[[Any, State], State], state: State) -> State:
+        for index in range(count):
+            state = step(index, state)
+        return state
+
+    def while_loop(
+        self, unfinished: Callable[[State], Any], step: Callable[[State], State], state: State
+    ) -> State:
+        while unfinished(state):
+            state = step(state)
+        return state
+
+    def stack_draws(self, key: Key, count: int, draw: Callable[[Key], Array]) -> Array:
+        first = draw(key)
+        stacked = self.put(self.zeros((count, *first.shape), first), 0, first)
+        for index in range(1, count):
+            stacked[index] = draw(key)
+        return stacked
+
+    def map_rows(self, function: Callable[[Array], Array], rows: Array) -> Array:
+        """Apply a row-wise function in chunks, so that memory stays bounded."""
+        count = rows.shape[0]
+        if count <= CHUNK_ROWS:
+            return function(rows)
+        starts = range(0, count, CHUNK_ROWS)
+        return self.xp.concat([function(rows[start : start + CHUNK_ROWS]) for start in starts])
+
+
+NUMPY = Backend()

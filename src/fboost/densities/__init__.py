@@ -1,0 +1,1 @@
+"""Normalised densities with exact samplers, written for any backend."""

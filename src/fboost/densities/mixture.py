@@ -1,0 +1,48 @@
+"""A weighted sum of densities of any kind."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fboost.backend import Array, Backend, Key
+from fboost.densities.density import Density, categorical
+
+
+class Mixture(Density):
+    parts: tuple[Density, ...]
+    log_weights: Array  # (k,)
+
+    @property
+    def dim(self) -> int:
+        return self.parts[0].dim
+
+    def log_prob(self, ops: Backend, rows: Array) -> Array:
+        terms = ops.xp.stack([part.log_prob(ops, rows) for part in self.parts])
+        return ops.logsumexp(terms + self.log_weights[:, None])
+
+    def describe(self, ops: Backend, rows: Array) -> tuple[Array, list[Array]]:
+        log_probs, blocks = zip(*(part.describe(ops, rows) for part in self.parts), strict=True)
+        terms = ops.xp.stack(log_probs) + self.log_weights[:, None]
+        return ops.logsumexp(terms), [block for group in blocks for block in group]
+
+    def sample(self, ops: Backend, key: Key, count: int) -> Array:
+        choice_key, *part_keys = ops.split(key, len(self.parts) + 1)
+        chosen = categorical(ops, choice_key, self.log_weights, count)
+        drawn: list[Array] = []
+        places = 0
+        for index, (part, part_key) in enumerate(zip(self.parts, part_keys, strict=True)):
+            mine = chosen == index
+            if size := ops.size(mine.sum(), count):
+                start = sum(rows.shape[0] for rows in drawn)
+                places = places + mine * (ops.xp.cumsum(mine, axis=0) + (start - 1))
+                drawn.append(part.sample(ops, part_key, size))
+        return ops.xp.concat(drawn)[places]
+
+
+def blend(parts: Sequence[Density], weights: Sequence[float] | Array) -> Density:
+    """The mixture of the parts that have any weight."""
+    shares = np.asarray(weights, dtype=float)
+    kept = tuple(part for part, share in zip(parts, shares, strict=True) if share > 0)
+    if len(kept) == 1:
+        return kept[0]
+    return Mixture(kept, np.log(shares[shares > 0] / shares.sum()))

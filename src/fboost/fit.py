@@ -1,0 +1,69 @@
+"""A finished fit: all that a distribution holds, and all that a file saves."""
+
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from fboost.backend import NUMPY, Array
+from fboost.densities.boosted import Boosted
+from fboost.densities.charted import Constrained, Standardised
+from fboost.densities.density import Density, sample_in_chunks
+from fboost.fitting.sample import Sample
+from fboost.records import Record
+from fboost.report import Report
+from fboost.space.chart import Chart
+from fboost.space.frame import Frame
+from fboost.space.layout import Layout
+
+_FRAME_ROWS = 20_000
+
+
+class Fit(Record):
+    layout: Layout
+    frame: Frame
+    site_frames: tuple[Frame, ...]  # for each named site alone
+    density: Density  # of flat rows in the user's coordinates
+    report: Report
+    needs_float64: str  # why, if it does
+
+    @classmethod
+    def framing(
+        cls,
+        layout: Layout,
+        chart: Chart,
+        sample: Sample,
+        density: Density,
+        report: Report,
+        needs_float64: str,
+    ) -> Self:
+        """With frames that suit the sample, whose rows are in the user's coordinates."""
+        sample = sample.at_most(_FRAME_ROWS, np.random.default_rng(0))
+        site_frames = []
+        for site, span in layout.site_columns() if layout.named else ():
+            part = replace(sample, rows=sample.rows[:, span])
+            site_frames.append(Frame.fitted(Chart.fitted(site.regions, part), part, site.shape))
+        frame = Frame.fitted(chart, sample, layout.event_shape)
+        return cls(layout, frame, tuple(site_frames), density, report, needs_float64)
+
+    @property
+    def boosted(self) -> Boosted | None:
+        inner = self.density.inner if isinstance(self.density, Constrained) else None
+        return inner if isinstance(inner, Boosted) and self.report.rounds else None
+
+    @property
+    def base(self) -> Self:
+        if self.boosted is None:
+            return self
+        density = constrained(self.frame.chart, self.boosted.base)
+        return replace(
+            self, density=density, report=Report(self.report.base, stopped="this is the base alone")
+        )
+
+    def draws(self, count: int, rng: np.random.Generator) -> Array:
+        """For a fit in NumPy."""
+        return sample_in_chunks(NUMPY, self.density, rng, count).astype(float)
+
+
+def constrained(chart: Chart, density: Density) -> Density:
+    return density.outer if isinstance(density, Standardised) else Constrained(chart, density)

@@ -1,0 +1,1 @@
+"""Fitting, in NumPy: rows in, a density out."""

@@ -1,0 +1,179 @@
+"""Maximum likelihood for the autoregressive network."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from fboost.backend import NUMPY, Array
+from fboost.densities.autoregressive import LOG_SCALE_LIMIT, Autoregressive, Pass
+from fboost.densities.classifiers import ACTIVATIONS
+from fboost.densities.density import LOG_SQRT_2PI, Density
+from fboost.fitting.descent import Descent, Parameters, Schedule
+from fboost.fitting.sample import Sample, log_prob, single
+
+_WIDTH = 64
+_COMPONENTS = 6
+_BATCH = 256
+_MARGIN = 1.5  # how far past the data's range the network may reach
+_MIN_LOG_WIDTH = -12.0
+_LOG_FLOOR_WEIGHT = -9.0
+
+
+def start_network(
+    sample: Sample, order: Array, rng: np.random.Generator
+) -> tuple[Autoregressive, Parameters]:
+    """A network that starts as a robust Gaussian, and how freely each parameter may move."""
+    dim = sample.dim
+    triangle = replace(sample, rows=sample.rows[:, order]).whitener()
+    whitener = triangle @ np.eye(dim)[order]
+    views = np.stack([np.linalg.inv(triangle), np.eye(dim)], axis=1)
+    seen_views = views @ (whitener @ sample.without_outliers().rows.T)
+    low, high = (
+        np.minimum(seen_views.min(-1), -3)[..., None],
+        np.maximum(seen_views.max(-1), 3)[..., None],
+    )
+    log_range = np.log(high - low)[:, 1]
+
+    columns = np.arange(dim)
+    seen = np.repeat(columns, 3)
+    units = np.repeat(columns[:-1], math.ceil(_WIDTH / (dim - 1)))
+    heads = np.tile(columns, 3 * _COMPONENTS + 2)
+    # In the neck of a funnel, the noise of full-sized steps in the shift would swamp the signal.
+    pace = np.where(np.arange(len(heads)) < dim, 0.2, 1.0)[:, None]
+    freedom = {
+        "first_weight": 1.0 * (units[:, None] >= seen),
+        "second_weight": 1.0 * (np.tile(units, 2)[:, None] >= units),
+        "head_weight": (heads[:, None] > units) * pace / 2,
+        "head_bias": pace,
+        "skip_weight": (heads[: 2 * dim, None] > seen) * np.repeat([0.3, 1.0], dim)[:, None],
+    }
+    # An uncompressed input would move a log-scale without limit.
+    freedom["skip_weight"][dim:, 2::3] = 0
+
+    def scattered(mask: Array) -> Array:
+        return mask * rng.standard_normal(mask.shape) / np.sqrt((mask**2).sum(1, keepdims=True))
+
+    head_bias = np.zeros((3 * _COMPONENTS + 2, dim))
+    head_bias[2 + _COMPONENTS : 2 + 2 * _COMPONENTS] = np.linspace(-1, 1, _COMPONENTS)[:, None]
+    head_bias[2 + 2 * _COMPONENTS :] = -0.2
+    network = Autoregressive(
+        whitener=whitener,
+        colourer=np.linalg.inv(whitener),
+        views=views,
+        reach=_MARGIN * np.maximum(-low, high),
+        limits=np.stack(
+            [
+                _MARGIN * low[:, 1],
+                _MARGIN * high[:, 1],
+                np.full_like(log_range, _MIN_LOG_WIDTH),
+                log_range + np.log(0.3),
+            ]
+        ),
+        log_constant=np.asarray(np.log(np.diag(triangle)).sum() - dim * LOG_SQRT_2PI),
+        first_weight=scattered(freedom["first_weight"]) * 0.3,
+        first_bias=0.5 * rng.standard_normal((len(units), 1)),
+        second_weight=0.5 * scattered(freedom["second_weight"]),
+        second_bias=np.zeros((2 * len(units), 1)),
+        head_weight=np.zeros(freedom["head_weight"].shape),
+        head_bias=head_bias.reshape(-1, 1),
+        skip_weight=np.zeros(freedom["skip_weight"].shape),
+    )
+    return single(network), freedom
+
+
+def gradient(network: Autoregressive, result: Pass, weights: Array) -> Parameters:
+    """The gradient of weights @ log_prob, by the chain rule through `Autoregressive.forward`."""
+    mixtures, count = result.conditionals, len(weights)
+    size, dim, _ = mixtures.logits.shape
+    d_head = np.empty((3 * size + 2, dim, count), weights.dtype)
+    d_logits, d_offsets, d_widths = d_head[2:].reshape(3, size, dim, count)
+    owned = np.exp((result.log_terms - result.log_sums).clip(-20, 0)) * weights
+    d_logits[:] = owned - np.exp((mixtures.logits - result.log_norms).clip(-20, 0)) * weights
+    lowest, highest, narrowest, widest = network.limits
+    pull = owned * result.deviates
+    d_centres = pull / result.widths * ((mixtures.centres > lowest) & (mixtures.centres < highest))
+    free = (mixtures.log_widths > narrowest) & (mixtures.log_widths < widest)
+    np.multiply(pull * result.deviates - owned, free, out=d_widths)
+    np.multiply(d_centres, mixtures.scale, out=d_offsets)
+    d_head[0] = d_centres.sum(0)
+    d_head[1] = (d_widths + d_offsets * mixtures.offsets).sum(0) * (
+        np.abs(mixtures.log_scale) < LOG_SCALE_LIMIT
+    )
+    d_head = d_head.reshape(-1, count)
+
+    silu_slope = ACTIVATIONS["silu"].slope
+    d_hidden = network.head_weight.T @ d_head
+    values, gate_in = np.split(result.second_in, 2)
+    d_second = np.concatenate(
+        [d_hidden * result.gate, d_hidden * values * silu_slope(gate_in, result.gate)]
+    )
+    d_first = (d_hidden + network.second_weight.T @ d_second) * silu_slope(
+        result.first_in, result.first
+    )
+    ones = np.ones((count, 1), weights.dtype)
+    return {
+        "first_weight": d_first @ result.inputs.T,
+        "first_bias": d_first @ ones,
+        "second_weight": d_second @ result.first.T,
+        "second_bias": d_second @ ones,
+        "head_weight": d_head @ result.hidden.T,
+        "head_bias": d_head @ ones,
+        "skip_weight": d_head[: 2 * dim] @ result.inputs.T,
+    }
+
+
+class NetworkFitter:
+    """One network in one column order. Rows that `floor` explains far better are outliers."""
+
+    def __init__(
+        self, train: Sample, held: Sample, floor: Density, order: Array, rng: np.random.Generator
+    ) -> None:
+        self._start, self._freedom = start_network(train, order, rng)
+        self._floor = floor
+        held_floor = log_prob(floor, held.rows) + _LOG_FLOOR_WEIGHT
+
+        def score(parameters: Parameters) -> float:
+            log_network = log_prob(replace(self._start, **parameters), held.rows)
+            return float(held.shares @ np.logaddexp(log_network, held_floor))
+
+        steps = int(np.clip(25 * train.effective_size / _BATCH, 100, 1500))
+        schedule = Schedule(steps, 0.025, 0.1, max(10, steps // 20), patience=6)
+        self._descent = self._descend(self._start, train, score, schedule, rng)
+
+    def run(self, fraction: float = 1.0) -> Autoregressive:
+        return replace(self._start, **self._descent.run(fraction))
+
+    def finish(self, everything: Sample, rng: np.random.Generator) -> Autoregressive:
+        """A few gentle steps on every row, the held-out ones included."""
+        steps = max(1, self._descent.best_step // 8)
+        schedule = Schedule(steps, 0.004, 0.1, steps)
+        descent = self._descend(self.run(), everything, lambda _: 0.0, schedule, rng)
+        return replace(self._start, **descent.run())
+
+    def _descend(
+        self,
+        start: Autoregressive,
+        sample: Sample,
+        score: Callable[[Parameters], float],
+        schedule: Schedule,
+        rng: np.random.Generator,
+    ) -> Descent:
+        rows = sample.rows[sample.draw(schedule.steps * _BATCH, rng)].reshape(
+            schedule.steps, _BATCH, -1
+        )
+
+        def loss_gradient(parameters: Parameters, step: int) -> Parameters:
+            network = replace(start, **parameters)
+            result = network.forward(NUMPY, rows[step])
+            # Ten nats of grace, so that rows which the young network misses still teach it.
+            log_floor = self._floor.log_prob(NUMPY, rows[step]) + (_LOG_FLOOR_WEIGHT - 10)
+            return gradient(network, result, NUMPY.sigmoid(result.log_prob - log_floor) / -_BATCH)
+
+        trained = {
+            name: value
+            for name, value in start.items().items()
+            if name.endswith(("weight", "bias"))
+        }
+        return Descent(trained, loss_gradient, score, schedule, self._freedom)

@@ -1,0 +1,158 @@
+"""What a front end supplies: its arrays, its distributions and its models."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple, Self
+
+from fboost.backend import Array, Backend, Key
+from fboost.records import Tree, map_arrays
+
+
+class Latent(NamedTuple):
+    """A latent site, as one run of its model sees it."""
+
+    name: str
+    distribution: Any
+    sample_shape: tuple[int, ...] = ()
+
+
+class Model:
+    """A user's model with its arguments. Its runs are hidden from any handlers outside."""
+
+    def __init__(
+        self,
+        host: "Host",
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+    ) -> None:
+        self.host, self.function, self.args, self.kwargs = host, function, args, kwargs
+
+    def visit(self, visitor: Callable[[Latent], Array | None], seed: int) -> int:
+        """Run once. Each latent site takes the visitor's value, or else a draw.
+
+        Returns the number of elements in the largest site, observed ones included.
+        """
+        raise NotImplementedError
+
+    def parents(self) -> dict[str, set[str]]:
+        """For each site, the sites on which its distribution directly depends."""
+        raise NotImplementedError
+
+    def log_terms(
+        self, values: Mapping[str, Array], prior_only: bool = False
+    ) -> tuple[Array, Array, Array]:
+        """The log prior of these sites, the log joint, and whether the values are in support.
+
+        With `prior_only` the model stops once it has met them, and the log joint is partial.
+        """
+        raise NotImplementedError
+
+    def prior_sampler(
+        self, shapes: Mapping[str, tuple[int, ...]]
+    ) -> Callable[[Key, int], dict[str, Array]]:
+        """A function that draws these sites from their prior, a given number of times."""
+        raise NotImplementedError
+
+
+class Enough(Exception):  # noqa: N818
+    """Raised from a handler to stop a model that has met every site wanted."""
+
+
+class Run(NamedTuple):
+    """An MCMC run. Chains follow each other along the first axis."""
+
+    draws: Mapping[str, Array]
+    model: Callable[..., Any] | None
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+
+
+class Host(Backend):
+    """One framework's operations, for one float type on one device."""
+
+    model_type: type[Model]
+    distribution_type: type
+    constraints: Any
+
+    @classmethod
+    def default(cls, like: Any = None) -> Self:
+        """With the default float type, on the device of `like` if that is one of its arrays."""
+        raise NotImplementedError
+
+    @classmethod
+    def of(cls, array: Array) -> Self:
+        raise NotImplementedError
+
+    def widened(self, reason: str) -> Self:
+        """The same in float64, or a ValueError that gives the reason and the remedy."""
+        raise NotImplementedError
+
+    def to_host(self, array: Array) -> Array:
+        raise NotImplementedError
+
+    def as_value(self, value: Any) -> Array:
+        """A user's argument as the host's array, with its gradient and its precision intact."""
+        raise NotImplementedError
+
+    def to_numpy(self, array: Any) -> Array:
+        raise NotImplementedError
+
+    def seeded(self, seed: int) -> AbstractContextManager[Key]:
+        """A key. Within the context, a user's code is seeded too, and global state is put back."""
+        raise NotImplementedError
+
+    def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return function
+
+    def run(
+        self, function: Callable[..., Array], parameters: Any, argument: Any, static: Any
+    ) -> Array:
+        """One of the functions in `fboost.evaluation`."""
+        return function(parameters, argument, self, static)
+
+    def eagerly(self) -> AbstractContextManager[Any]:
+        """A context in which new arrays hold values, even while a program is being traced."""
+        return nullcontext()
+
+    def vectorise(self, function: Callable[[Array], Any]) -> Callable[[Array], Any]:
+        """Map a user's function of one row over many."""
+        raise NotImplementedError
+
+    def with_gradient(self, function: Callable[..., Array]) -> Callable[..., tuple[Array, Array]]:
+        """A row-wise function's values, and their gradients by its first argument."""
+        raise NotImplementedError
+
+    def nuts(
+        self,
+        potential: Callable[[Array], Array],
+        start: Array,
+        warmup: int,
+        draws: int,
+        depth: int,
+        seed: int,
+    ) -> Array:
+        """One run of the host's NUTS: (draws, *start.shape)."""
+        raise NotImplementedError
+
+    def sample_from(self, distribution: Any, key: Key, count: int) -> Array:
+        raise NotImplementedError
+
+    def read_run(self, data: Any) -> Run | None:
+        """None unless `data` is the host's MCMC object."""
+        raise NotImplementedError
+
+    def place(self, tree: Tree) -> Tree:
+        return map_arrays(tree, self.to_host)
+
+    def on_numpy(self, function: Callable[..., Any], *trees: Any) -> Any:
+        """Call a function of the host's arrays from NumPy."""
+        return map_arrays(function(*self.place(trees)), self.to_numpy)
+
+    def call(self, host: Any, function: Callable[..., Array], *arrays: Array) -> Array:
+        return function(*arrays)
+
+    def call_sampler(
+        self, host: Any, sample: Callable[[Key, int], Array], key: Key, count: int
+    ) -> Array:
+        return self.to_host(sample(key, count))

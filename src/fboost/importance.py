@@ -1,0 +1,165 @@
+"""Importance sampling: the evidence, its error, and whether to believe either."""
+
+import math
+import warnings
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from fboost.adoption import foreign
+from fboost.backend import CHUNK_ROWS, NUMPY, Array
+from fboost.densities.density import sample_in_chunks
+from fboost.densities.mixture import blend
+from fboost.fit import Fit
+from fboost.fitting.sample import effective_size, log_prob, relative_weights, resample
+from fboost.host import Host, Model
+from fboost.inputs.sites import Survey, require_shapes, survey
+from fboost.space.layout import Layout
+from fboost.target_fitter import DEFENSIVE_WEIGHT
+from fboost.targets import ModelPrior, function_target, in_batches, is_log_density, model_target
+
+_MIN_SAMPLES = 100
+_BATCH = 32_768
+_KEPT_CELLS = 20_000_000  # of the draws, for resampling
+_MAX_PARETO_K = 0.7
+_MIN_ESS = 100
+
+
+@dataclass(frozen=True)
+class ImportanceResult:
+    log_evidence: float
+    log_evidence_se: float
+    ess: float
+    pareto_k: float
+    num_samples: int
+    warning: str
+    """What makes the result unreliable and what to do about it, or nothing."""
+
+    _host: Host = field(repr=False)
+    _layout: Layout = field(repr=False)
+    _rows: Array = field(repr=False)
+    _log_weights: Array = field(repr=False)
+
+    @property
+    def reliable(self) -> bool:
+        return not self.warning
+
+    def resample(self, num_samples: int, *, seed: int = 0) -> Any:
+        """Draws from the posterior, with replacement: a dict by name, or rows for an unnamed fit."""
+        if not np.isfinite(self._log_weights).any():
+            raise ValueError(
+                f"Every weight is zero, so there is nothing to resample. {self.warning}"
+            )
+        rng = np.random.default_rng(seed)
+        chosen = rng.permutation(resample(relative_weights(self._log_weights), num_samples, rng))
+        rows = self._host.to_host(self._rows[chosen])
+        return (
+            self._layout.unflatten(rows)
+            if self._layout.named
+            else rows.reshape(num_samples, *self._layout.event_shape)
+        )
+
+    def __repr__(self) -> str:
+        summary = (
+            f"log evidence {self.log_evidence:.4f} ± {self.log_evidence_se:.4f}; "
+            f"ESS {self.ess:,.0f} of {self.num_samples:,}; Pareto k {self.pareto_k:.2f}"
+        )
+        return summary + f"\nUNRELIABLE: {self.warning}" * bool(self.warning)
+
+
+def importance_sample(
+    model: Model, fit: Fit, count: int, defensive: float | None, seed: int
+) -> ImportanceResult:
+    if count < _MIN_SAMPLES:
+        raise ValueError(f"num_samples must be at least {_MIN_SAMPLES}, not {count}.")
+    share = DEFENSIVE_WEIGHT if defensive is None else defensive
+    if not 0 <= share < 1:
+        raise ValueError(f"defensive must be at least 0 and below 1, not {defensive}.")
+    host, layout, rng = model.host, fit.layout, np.random.default_rng([seed, 6])
+    proposal = fit.density
+    if is_log_density(model):
+        target = function_target(model, layout)
+    else:
+        layout, found = _match(model, fit)
+        target = model_target(model, layout, found)
+        if share and all(facts.proper for facts in found.sites.values()):
+            proposal = blend([proposal, foreign(ModelPrior(model, layout))], [1 - share, share])
+    log_target = host.compile(target.log_density)
+    kept, parts = [], []
+    for start in range(0, count, _BATCH):
+        rows = sample_in_chunks(NUMPY, proposal, rng, min(_BATCH, count - start))
+        found_log_target = in_batches(
+            lambda part: host.on_numpy(log_target, part), rows, target.batch
+        )
+        parts.append(
+            found_log_target - in_batches(lambda part: log_prob(proposal, part), rows, CHUNK_ROWS)
+        )
+        if start * layout.size < _KEPT_CELLS:
+            kept.append(rows)
+    result = _summarise(
+        host, layout, np.concatenate(kept), np.concatenate(parts), fit.report.log_z_se
+    )
+    if result.warning:
+        warnings.warn(f"fboost: {result.warning}", RuntimeWarning, stacklevel=3)
+    return result
+
+
+def _match(model: Model, fit: Fit) -> tuple[Layout, Survey]:
+    """The fit's layout with the model's names, once it is known to cover every latent site."""
+    layout = fit.layout
+    found = survey(model, {}, runs=1)
+    if not layout.named:
+        if len(found.sites) != 1:
+            layout.require_names(f"A model with the latent sites {list(found.sites)}")
+        layout = Layout((replace(layout.sites[0], name=next(iter(found.sites))),))
+    require_shapes(layout, found)
+    if missing := [name for name in found.sites if name not in layout.names]:
+        raise ValueError(
+            f"The proposal lacks the latent sites {missing}. Fit every latent site, and sum any discrete ones out of the model."
+        )
+    return layout, found
+
+
+def _summarise(
+    host: Host, layout: Layout, rows: Array, log_weights: Array, log_z_se: float
+) -> ImportanceResult:
+    count, undefined = len(log_weights), int((~(log_weights < np.inf)).sum())
+    log_weights = np.where(log_weights < np.inf, log_weights, -np.inf)
+    log_evidence, se, ess, pareto_k = -math.inf, math.inf, 0.0, math.inf
+    if np.isfinite(log_weights).any():
+        weights = relative_weights(log_weights)
+        log_evidence = float(log_weights.max() + np.log(weights.mean()))
+        se = math.hypot(weights.std(ddof=1) / weights.mean() / math.sqrt(count), log_z_se)
+        ess, pareto_k = effective_size(weights), _pareto_k(weights)
+    faults = []
+    # Weights this even have a negligible tail, whatever its shape.
+    if not pareto_k < _MAX_PARETO_K and ess < 0.95 * count:
+        faults.append(f"Pareto k is {pareto_k:.2f}, so the weights' tail is too heavy to trust")
+    if ess < min(_MIN_ESS, count / 2) or ess < 0.01 * count:
+        faults.append(f"the {count:,} draws are worth only {ess:.0f}")
+    warning = ""
+    if faults:
+        warning = f"{' and '.join(faults)}. Fit the proposal with fit_target(model), or widen it with robustify(0.1). "
+    if undefined > 0.001 * count:
+        warning += f"The target was NaN or infinite at {undefined:,} draws inside its support; check the model there."
+    return ImportanceResult(
+        log_evidence,
+        se,
+        ess,
+        pareto_k,
+        count,
+        warning.strip(),
+        host,
+        layout,
+        rows,
+        log_weights[: len(rows)],
+    )
+
+
+def _pareto_k(weights: Array) -> float:
+    from arviz_stats.base import array_stats  # noqa: PLC0415 - a second of imports that few programs need
+
+    if np.ptp(np.sort(weights)[-20:]) == 0:
+        return -math.inf
+    return float(array_stats.pareto_khat(weights[None], r_eff=1.0, tail="right"))

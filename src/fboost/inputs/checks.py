@@ -1,0 +1,192 @@
+"""Refusing what has no density, by name and with the remedy."""
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from fboost.backend import NUMPY, Array
+from fboost.fitting.sample import Sample, effective_size
+from fboost.space.layout import Layout
+from fboost.space.vectors import VECTORS
+
+MAX_COLUMNS = 1000
+_MIN_VALUES = 5
+_DEPENDENT = 3e-5  # of a column's spread left unexplained: what six written digits can blur
+_MIN_STEPS = 20  # float32 values within one standard deviation
+
+
+def check_width(columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise ValueError(
+            f"The data has {columns:,} columns, past the limit of {MAX_COLUMNS:,}. "
+            "Pick fewer with sites=[...], and check that each row is one draw."
+        )
+
+
+def check_weights(weights: Array, count: int) -> Array:
+    """Scaled so that the largest is one."""
+    if weights.size != count or weights.ndim > 2:
+        raise ValueError(
+            f"weights has shape {weights.shape}, but there are {count} rows. Give one for each."
+        )
+    if not np.isfinite(weights).all() or (weights < 0).any():
+        raise ValueError(
+            "weights must be finite and not negative. For log-weights, pass exp(log_w - log_w.max())."
+        )
+    if not weights.any():
+        raise ValueError("All weights are zero. For log-weights, pass exp(log_w - log_w.max()).")
+    return weights.ravel() / weights.max()
+
+
+def check_size(layout: Layout, weights: Array) -> None:
+    free = sum(region.freedom for region in layout.regions)
+    needed = max(free + 2, _MIN_VALUES)
+    if len(weights) < needed and (weights == 1).all():
+        raise ValueError(
+            f"{len(weights)} rows are too few for {free} columns, which need {needed}. Draw more rows, or "
+            f"keep fewer of the columns {_some(layout.labels)} with sites=[...]."
+        )
+    if (worth := effective_size(weights)) < needed - 1e-6:
+        raise ValueError(
+            f"The weights are degenerate: with repeated rows merged, they are worth {worth:.1f} rows, and "
+            f"{free} columns need {needed}. Draw more rows, from a better proposal if they are weighted."
+        )
+
+
+def check_values(layout: Layout, rows: Array) -> Array:
+    """Finite and in support. Rows that float32 rounded just past a bound are put back on it."""
+    labels = np.array(layout.labels)
+    if (bad := ~np.isfinite(rows)).any():
+        raise ValueError(
+            f"{_some(labels[bad.any(0)])}: NaN or infinite values, first in row {bad.any(1).argmax()}. "
+            "Drop those rows, or those columns."
+        )
+    for region, span in layout.region_columns():
+        if region.is_scalar:
+            values = rows[:, span.start]
+            clipped = values.clip(region.low, region.high)
+            inside = np.abs(values - clipped) <= 1.2e-7 * np.abs(clipped)
+        else:
+            inside = (
+                VECTORS[region.kind].unscaled(region, 1).unconstrain(NUMPY, rows[:, span]).inside
+            )
+        if not inside.all():
+            row = inside.argmin()
+            raise ValueError(
+                f"{_some(labels[span])}: {(~inside).sum()} rows lie outside the support {region}, first row "
+                f"{row} with {rows[row, span].tolist()}. Widen the support, or drop those rows."
+            )
+        if region.is_scalar:
+            rows[:, span.start] = clipped
+    return rows
+
+
+def check_columns(layout: Layout, sample: Sample) -> None:
+    """Every column that must go, in one message."""
+    varying = np.ones(layout.size, bool)
+    unbound = np.ones(layout.size, bool)  # by a declared sum
+    for region, span in layout.region_columns():
+        if region.kind == "corr_cholesky":
+            varying[span] = unbound[span] = np.tri(int(region.size**0.5), k=-1, dtype=bool).ravel()
+        elif region.kind == "simplex":
+            unbound[span.stop - 1] = False
+    labels = np.array(layout.labels)
+    counts = np.array([_count_values(column) for column in sample.rows.T])
+    few = varying & (counts < _MIN_VALUES)
+    faults = {
+        "constant": labels[few & (counts == 1)],
+        f"fewer than {_MIN_VALUES} distinct values": labels[few & (counts > 1)],
+    }
+    candidates = np.flatnonzero(unbound & ~few)
+    if len(candidates):
+        rows = sample.at_most(20_000, np.random.default_rng(0)).rows[:, candidates]
+        for column, sources in dependent_columns(rows).items():
+            faults[f"an exact linear function of {_some(labels[candidates[sources]])}"] = labels[
+                candidates[[column]]
+            ]
+    if drop := [str(label) for found in faults.values() for label in found]:
+        causes = "; ".join(
+            f"{', '.join(found)}: {fault}" for fault, found in faults.items() if len(found)
+        )
+        hint = " If columns sum to one, declare their support as simplex instead." * (
+            "linear" in causes
+        )
+        raise ValueError(f"The data has no density ({causes}). Drop {drop}.{hint}")
+
+
+def _count_values(column: Array) -> int:
+    early = len(np.unique(column[:100]))
+    return early if early >= _MIN_VALUES else len(np.unique(column))
+
+
+def _balanced(rows: Array) -> Array:
+    """Centred and scaled, with far rows pulled in along their rays so that none dominates."""
+    centred = (rows - np.median(rows, axis=0)) / Sample.independent(rows).spread()
+    weights = 1 / np.maximum(np.abs(centred).max(1), 3) ** 2
+    centred = (centred - np.average(centred, axis=0, weights=weights)) * np.sqrt(weights)[:, None]
+    return centred / np.linalg.norm(centred, axis=0)
+
+
+def dependent_columns(rows: Array) -> dict[int, Array]:
+    """Each column that earlier ones determine, with those that do."""
+    balanced = _balanced(rows)
+    gram = balanced.T @ balanced
+    root, kept, found = np.zeros_like(gram), [0], {}
+    root[0, 0] = 1
+    for column in range(1, len(gram)):
+        size = len(kept)
+        known = solve_triangular(root[:size, :size], gram[kept, column], lower=True)
+        if (unexplained := 1 - known @ known) > _DEPENDENT**2:
+            root[size, : size + 1] = *known, np.sqrt(unexplained)
+            kept.append(column)
+        else:
+            coefficients = solve_triangular(root[:size, :size].T, known)
+            found[column] = np.array(kept)[np.abs(coefficients) > 1e-3]
+    return found
+
+
+def check_standardised(layout: Layout, rows: Array) -> None:
+    """Products and ratios are linear under the logarithm that a positive support brings."""
+    owners = np.array(
+        [
+            layout.labels[span.start]
+            for region, span in layout.region_columns()
+            for _ in range(region.freedom)
+        ]
+    )
+    if found := dependent_columns(rows[:20_000].astype(float)):
+        causes = "; ".join(
+            f"{owners[column]}: an exact function of {_some(owners[sources])}"
+            for column, sources in found.items()
+        )
+        raise ValueError(
+            f"The data has no density ({causes}). Drop {owners[list(found)].tolist()}."
+        )
+
+
+def beyond_float32(layout: Layout, sample: Sample) -> str:
+    """Why the data needs float64, or nothing if it does not."""
+    labels, centre, spread = np.array(layout.labels), sample.quantiles([0.5])[0], sample.spread()
+    if (extreme := (np.abs(sample.rows).max(0) > 1e30) | ((spread > 0) & (spread < 1e-25))).any():
+        raise ValueError(
+            f"{_some(labels[extreme])}: sizes must lie between 1e-25 and 1e30. Rescale, or take logarithms."
+        )
+    scalar = np.repeat(
+        [region.is_scalar for region in layout.regions], [region.size for region in layout.regions]
+    )
+    if scalar.any():
+        balanced = _balanced(sample.rows[:, scalar])
+        # What matters is a column's spread given the others.
+        spread[scalar] /= np.sqrt(np.diag(np.linalg.inv(balanced.T @ balanced)))
+    coarse = (spread > 0) & (_MIN_STEPS * np.spacing(np.abs(centre).astype(np.float32)) > spread)
+    if not coarse.any():
+        return ""
+    first = coarse.argmax()
+    return (
+        f"float32 cannot resolve {_some(labels[coarse])} ({centre[first]:.12g} ± {spread[first]:.2g}). "
+        "Subtract an offset from the draws"
+    )
+
+
+def _some(labels: Array) -> str:
+    shown = ", ".join(labels[:12])
+    return shown if len(labels) <= 12 else f"{shown} and {len(labels) - 12} more"

@@ -1,0 +1,178 @@
+"""From whatever `fit` was given to clean, weighted, grouped rows with a layout."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fboost.adoption import adopt, require_alike
+from fboost.backend import Array
+from fboost.fitting.sample import Sample
+from fboost.host import Host, Model
+from fboost.inputs import checks
+from fboost.inputs.chains import in_blocks
+from fboost.inputs.sites import Survey, as_draws, survey
+from fboost.inputs.supports import read_support
+from fboost.inputs.tables import as_floats, read_columns
+from fboost.inputs.ties import merge_repeats, off_bounds, off_grid
+from fboost.space.layout import Layout, Site
+
+# Against the largest weight. A million such rows together would not move a fit.
+_NEGLIGIBLE_WEIGHT = 1e-12
+
+
+class Table(NamedTuple):
+    layout: Layout
+    rows: Array
+
+
+def read_draws(
+    host: Host,
+    data: Any,
+    support: Any,
+    weights: Any,
+    sites: Sequence[str] | None,
+    model: Model | None,
+    base: Any,
+    seed: int,
+) -> tuple[Layout, Sample]:
+    """Rows strictly inside the support, which is the base's where nothing else declares one."""
+    table = read_table(host, data, support, sites, model)
+    if support is None and model is None and not isinstance(base, str):
+        adopted = adopt(host, base)
+        require_alike(base, adopted, table.layout)
+        table = table._replace(layout=table.layout.over(adopted.regions))
+    if weights is not None:
+        weights = as_floats(host, {"weights": weights})["weights"]
+    return table.layout, _clean(table, weights, np.random.default_rng([seed, 0]))
+
+
+def read_table(
+    host: Host, data: Any, support: Any, sites: Sequence[str] | None, model: Model | None
+) -> Table:
+    columns = read_columns(data)
+    if "" in columns and (sites is not None or model is not None):
+        raise ValueError(
+            "sites= and model= need named draws. Pass a dict such as {'theta': draws}."
+        )
+    found = None
+    if model is not None:
+        found = survey(model, {name: host.to_numpy(values) for name, values in columns.items()})
+        columns = {name: columns[name] for name in found.sites if name in columns}
+    check_support_names(support, [*columns, *(found.sites if found else ())])
+    if sites is not None:
+        columns = {name: columns[name] for name in pick_names(sites, list(columns))}
+    if not columns:
+        raise ValueError(
+            "There is nothing to fit. Pass draws of at least one column, or of one of the model's latent sites."
+        )
+    if found is not None and model is not None:
+        layout = model_layout(model, found, list(columns), support)
+        arrays = {
+            name: as_draws(name, values, found.sites[name].shape)
+            for name, values in as_floats(host, columns).items()
+        }
+    else:
+        arrays = as_floats(host, columns)
+        layout = _declared_layout(host, arrays, support)
+    if len(lengths := {len(values) for values in arrays.values()}) > 1:
+        counts = {name: len(values) for name, values in arrays.items()}
+        raise ValueError(
+            f"The names have different numbers of draws, {counts}. Give each the same number."
+        )
+    count = lengths.pop()
+    return Table(
+        layout, np.concatenate([values.reshape(count, -1) for values in arrays.values()], axis=1)
+    )
+
+
+def pick_names(wanted: Sequence[str] | str, available: Sequence[str]) -> list[str]:
+    names = [wanted] if isinstance(wanted, str) else list(dict.fromkeys(wanted))
+    if not names or any(name not in available for name in names):
+        unknown = [name for name in names if name not in available]
+        raise ValueError(f"Cannot pick {unknown}. Choose one or more of {list(available)}.")
+    return names
+
+
+def check_support_names(support: Any, names: Sequence[str]) -> None:
+    if isinstance(support, Mapping) and (
+        unknown := [name for name in support if name not in names]
+    ):
+        known = [name for name in dict.fromkeys(names) if name]
+        raise ValueError(
+            f"support names {unknown}, but the draws have {known or 'no names'}. Correct or remove those."
+        )
+
+
+def _supports_by_name(support: Any, names: Sequence[str]) -> Mapping[str, Any]:
+    if support is None or isinstance(support, Mapping):
+        return support or {}
+    if not isinstance(support, list | tuple) or len(names) == 1:
+        return dict.fromkeys(names, support)
+    if len(support) != len(names):
+        raise ValueError(
+            f"support lists {len(support)} constraints for the names {list(names)}. Pass a dict by name."
+        )
+    return dict(zip(names, support, strict=True))
+
+
+def model_layout(model: Model, found: Survey, names: Sequence[str], support: Any) -> Layout:
+    """A declared support takes the place of the model's."""
+    checks.check_width(sum(math.prod(found.sites[name].shape) for name in names))
+    declared = _supports_by_name(support, names)
+
+    def site(name: str) -> Site:
+        facts = found.sites[name]
+        if name in declared:
+            return Site(
+                name, facts.shape, read_support(model.host, declared[name], facts.shape, repr(name))
+            )
+        return Site(name, facts.shape, facts.regions(model, name))
+
+    return Layout(tuple(map(site, names)))
+
+
+def _declared_layout(host: Host, arrays: Mapping[str, Array], support: Any) -> Layout:
+    for name, values in arrays.items():
+        if not values.ndim or not values.size:
+            raise ValueError(
+                f"{name or 'The data'} is empty or a single value (shape {values.shape}). Pass one draw in each row."
+            )
+        if not name and values.ndim > 2 and getattr(support, "event_dim", 0) != values.ndim - 1:
+            raise ValueError(
+                f"Rows must have shape (n,) or (n, d), not {values.shape}. Reshape chains to (-1, d), "
+                "or pass draws of a matrix as a dict, {'name': draws}."
+            )
+    checks.check_width(sum(values[0].size for values in arrays.values()))
+    declared = _supports_by_name(support, list(arrays))
+    return Layout(
+        tuple(
+            Site(
+                name,
+                values.shape[1:],
+                read_support(
+                    host, declared.get(name), values.shape[1:], repr(name) if name else "the data"
+                ),
+            )
+            for name, values in arrays.items()
+        )
+    )
+
+
+def _clean(table: Table, weights: Array | None, rng: np.random.Generator) -> Sample:
+    layout, rows = table
+    if weights is None:
+        weights = np.ones(len(rows))
+    else:
+        weights = checks.check_weights(weights, len(rows))
+        kept = weights > _NEGLIGIBLE_WEIGHT
+        rows, weights = rows[kept], weights[kept]
+    rows = checks.check_values(layout, rows)
+    checks.check_size(layout, weights)
+    checks.check_columns(layout, Sample.independent(rows, weights))
+    rows, weights = merge_repeats(rows, weights, rng)
+    checks.check_size(layout, weights)
+    sample = in_blocks(rows, weights)
+    off_bounds(layout, off_grid(layout, sample.rows, rng), rng)
+    return sample

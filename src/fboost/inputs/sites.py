@@ -1,0 +1,105 @@
+"""Reading a model's latent sites: their shapes, their supports and their parents."""
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+from fboost.backend import Array
+from fboost.host import Latent, Model
+from fboost.inputs.supports import read_support
+from fboost.space.layout import Layout, Region
+
+_RUNS = 8  # at different values, to see whether a support moves with them
+
+
+class SiteFacts(NamedTuple):
+    shape: tuple[int, ...]
+    supports: list[Any]  # one constraint from each run
+    proper: bool  # whether its log_prob is the density of its draws
+
+    def regions(self, model: Model, name: str) -> tuple[Region, ...]:
+        readings = {
+            read_support(model.host, support, self.shape, repr(name)) for support in self.supports
+        }
+        if len(readings) > 1:
+            raise ValueError(
+                f"The support of {name!r} depends on another latent site. Declare fixed bounds that hold "
+                f"for all of its draws, with support={{{name!r}: ...}}, or reparameterise it."
+            )
+        return readings.pop()
+
+
+class Survey(NamedTuple):
+    sites: dict[str, SiteFacts]
+    largest: int  # elements in the largest site, observed ones included
+
+
+def survey(model: Model, draws: Mapping[str, Array], runs: int = _RUNS) -> Survey:
+    """Run the model at some of the draws, which have one or two leading axes, or at its prior's."""
+    sites: dict[str, SiteFacts] = {}
+    largest = 0
+    for run in range(runs):
+
+        def visit(site: Latent, run: int = run) -> Array | None:
+            distribution = site.distribution
+            shape = (*site.sample_shape, *distribution.batch_shape, *distribution.event_shape)
+            facts = sites.setdefault(site.name, SiteFacts(shape, [], _is_proper(distribution)))
+            facts.supports.append(distribution.support)
+            if site.name not in draws or distribution.support.is_discrete:
+                return None
+            values = as_draws(site.name, draws[site.name], shape)
+            value = values[(len(values) - 1) * run // max(runs - 1, 1)]
+            return model.host.to_host(value)
+
+        largest = model.visit(visit, run)
+    return Survey(sites, largest)
+
+
+def as_draws(name: str, values: Array, shape: tuple[int, ...]) -> Array:
+    leading = values.ndim - len(shape)
+    if leading not in (1, 2) or values.shape[leading:] != shape:
+        raise changed_shape(name, values.shape[1:], shape)
+    return values.reshape(math.prod(values.shape[:leading]), *shape)
+
+
+def changed_shape(name: str, fitted: tuple[int, ...], in_model: tuple[int, ...]) -> ValueError:
+    return ValueError(
+        f"{name!r} has shape {tuple(in_model)} in the model, but {tuple(fitted)} in the draws. "
+        "Leave it out with sites=[...], or use the model and arguments that the draws came from."
+    )
+
+
+def _is_proper(distribution: Any) -> bool:
+    while distribution is not None:
+        if type(distribution).__name__ in ("MaskedDistribution", "ImproperUniform"):
+            return False
+        distribution = getattr(distribution, "base_dist", None)
+    return True
+
+
+def require_sites(names: Collection[str], latent: Collection[str]) -> None:
+    if missing := [name for name in names if name not in latent]:
+        raise ValueError(
+            f"The model has no latent site {missing}; it has {list(latent)}. "
+            "Keep only the sites that it has, with marginal([...]) or sites=[...]."
+        )
+
+
+def require_shapes(layout: Layout, found: Survey) -> None:
+    require_sites(layout.names, found.sites)
+    for site in layout.sites:
+        if found.sites[site.name].shape != site.shape:
+            raise changed_shape(site.name, site.shape, found.sites[site.name].shape)
+
+
+def require_parents(model: Model, names: Collection[str], latent: Collection[str]) -> None:
+    """A joint prior cannot stand in for a site whose prior is conditional on one left behind."""
+    if set(latent) <= set(names):
+        return
+    parents = model.parents()
+    for name in names:
+        if behind := sorted(parents[name] & set(latent) - set(names)):
+            raise ValueError(
+                f"The prior of {name!r} depends on {behind}, which the fit does not carry: replacing it "
+                f"would cut that link. Carry {behind} too, or leave {name!r} out."
+            )

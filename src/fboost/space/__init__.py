@@ -1,0 +1,1 @@
+"""Named, constrained coordinates, and the way between them and standardised real ones."""

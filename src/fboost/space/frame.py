@@ -1,0 +1,105 @@
+"""The coordinates in which a host starts, samples and optimises a fitted site."""
+
+import math
+from dataclasses import field
+from typing import Self
+
+import numpy as np
+
+from fboost.backend import Array, Backend
+from fboost.fitting.sample import Sample
+from fboost.records import Record
+from fboost.space.chart import Chart
+from fboost.space.vectors import Vectors
+
+
+class Frame(Record):
+    """A chart after a whitening.
+
+    The hosts start near zero with steps of about one, which suits no narrow prior far from zero.
+    """
+
+    chart: Chart
+    colourer: Array
+    whitener: Array
+    log_volume: Array
+    shape: tuple[int, ...] = field(metadata={"static": True})  # of one value
+
+    @classmethod
+    def fitted(cls, chart: Chart, sample: Sample, shape: tuple[int, ...]) -> Self:
+        whitener = chart.standardise(sample).whitener().T
+        return cls(
+            chart,
+            np.linalg.inv(whitener),
+            whitener,
+            np.asarray(-np.log(np.diag(whitener)).sum()),
+            shape,
+        )
+
+    @property
+    def free_shape(self) -> tuple[int, ...]:
+        """A simplex or a matrix becomes a shorter vector, and any plates around it stay."""
+        if self.chart.freedom == self.chart.size:
+            return self.shape
+        plates = self.shape[: len(self.shape) - self._shrunk_rank]
+        return (*plates, self.chart.freedom // math.prod(plates))
+
+    @property
+    def _shrunk_rank(self) -> int:
+        block = self.chart.blocks[0]
+        if self.chart.freedom == self.chart.size:
+            return 0
+        whole = len(self.chart.blocks) == 1 and isinstance(block, Vectors)
+        if whole and self.shape[-1] == block.anchor.shape[1]:
+            return 1
+        return min(2, len(self.shape)) if whole else len(self.shape)
+
+    def free_event_dim(self, event_dim: int) -> int:
+        return event_dim + len(self.free_shape) - len(self.shape)
+
+    def free_shape_of(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return shape[: len(shape) - len(self.shape)] + self.free_shape
+
+    def value_shape_of(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return shape[: len(shape) - len(self.free_shape)] + self.shape
+
+    def over_plates(self, ops: Backend, result: Array, event_dim: int) -> Array:
+        """One result for each value, repeated over the axes that the host counts as plates."""
+        plates = self.shape[: len(self.shape) - event_dim]
+        if not plates:
+            return result
+        return ops.xp.broadcast_to(
+            result.reshape(*result.shape, *(1 for _ in plates)), (*result.shape, *plates)
+        )
+
+    def log_jacobian(self, ops: Backend, free: Array, event_dim: int) -> Array:
+        """Of `from_free`, in equal shares over any plates."""
+        plates = math.prod(self.shape[: len(self.shape) - event_dim])
+        return self.over_plates(ops, self.from_free(ops, free)[1] / plates, event_dim)
+
+    def contains(self, ops: Backend, values: Array) -> Array:
+        rows, batch = as_rows(values, self.shape)
+        return self.chart.unconstrain(ops, rows).inside.reshape(batch)
+
+    def to_free(self, ops: Backend, values: Array) -> Array:
+        rows, batch = as_rows(values, self.shape)
+        return (self.chart.unconstrain(ops, rows).rows @ self.whitener).reshape(
+            batch + self.free_shape
+        )
+
+    def from_free(self, ops: Backend, free: Array) -> tuple[Array, Array]:
+        rows, batch = as_rows(free, self.free_shape)
+        values, log_jacobian = self.chart.constrain(ops, rows @ self.colourer)
+        log_jacobian = ops.xp.broadcast_to(log_jacobian + self.log_volume, (rows.shape[0],))
+        return values.reshape(batch + self.shape), log_jacobian.reshape(batch)
+
+
+def as_rows(values: Array, event_shape: tuple[int, ...]) -> tuple[Array, tuple[int, ...]]:
+    """Values of any batch shape as flat rows, and that batch shape."""
+    shape = tuple(values.shape)
+    batch = shape[: len(shape) - len(event_shape)]
+    if batch + event_shape != shape:
+        raise ValueError(
+            f"Values must have a shape that ends in {event_shape}, but theirs is {shape}."
+        )
+    return values.reshape(math.prod(batch), math.prod(event_shape)), batch

@@ -1,0 +1,111 @@
+"""Running a user's NumPyro model for the core."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro import handlers
+from numpyro.distributions import biject_to
+from numpyro.infer.inspect import get_dependencies
+from numpyro.primitives import Messenger
+
+from fboost.backend import Array, Key
+from fboost.host import Enough, Latent, Model
+
+
+def is_latent(site: Any) -> bool:
+    return site["type"] == "sample" and not site["is_observed"]
+
+
+class _StopAfter(Messenger):
+    def __init__(self, names: Any) -> None:
+        super().__init__()
+        self._waiting = set(names)
+
+    def postprocess_message(self, site: Any) -> None:
+        if site["type"] == "sample" and site["name"] in self._waiting:
+            self._waiting.remove(site["name"])
+            if not self._waiting:
+                raise Enough
+
+
+class NumPyroModel(Model):
+    def _trace(
+        self, key: Key, value_of: Callable[[Any], Array | None], until: Any = ()
+    ) -> dict[str, Any]:
+        def substitute(site: Any) -> Array | None:
+            return value_of(site) if is_latent(site) else None
+
+        # Handlers further out see a site's value first, so the trace has it before the stop.
+        with (
+            suppress(Enough),
+            handlers.block(),
+            handlers.trace() as trace,
+            _StopAfter(until),
+            handlers.seed(rng_seed=key),
+            handlers.substitute(substitute_fn=substitute),
+        ):
+            self.function(*self.args, **self.kwargs)
+        return {name: site for name, site in trace.items() if site["type"] == "sample"}
+
+    def visit(self, visitor: Callable[[Latent], Array | None], seed: int) -> int:
+        def value_of(site: Any) -> Array | None:
+            value = visitor(Latent(site["name"], site["fn"], site["kwargs"]["sample_shape"]))
+            return _any_value(site) if value is None else value
+
+        with jax.ensure_compile_time_eval():
+            trace = self._trace(jax.random.key(seed), value_of)
+        return max((jnp.size(site["value"]) for site in trace.values()), default=1)
+
+    def parents(self) -> dict[str, set[str]]:
+        with handlers.block():
+            found = get_dependencies(self.function, self.args, dict(self.kwargs))[
+                "prior_dependencies"
+            ]
+        return {name: set(parents) for name, parents in found.items()}  # type: ignore[attr-defined]
+
+    def log_terms(
+        self, values: Mapping[str, Array], prior_only: bool = False
+    ) -> tuple[Array, Array, Array]:
+        trace = self._trace(
+            jax.random.key(0), lambda site: values.get(site["name"]), values if prior_only else ()
+        )
+        terms = {name: site["fn"].log_prob(site["value"]) for name, site in trace.items()}
+        scaled = [
+            term if trace[name]["scale"] is None else trace[name]["scale"] * term
+            for name, term in terms.items()
+        ]
+        inside = jnp.stack(
+            [jnp.all(trace[name]["fn"].support(value)) for name, value in values.items()]
+        ).all()
+        return sum(terms[name].sum() for name in values), sum(term.sum() for term in scaled), inside
+
+    def prior_sampler(
+        self, shapes: Mapping[str, tuple[int, ...]]
+    ) -> Callable[[Key, int], dict[str, Array]]:
+        def one(key: Key) -> dict[str, Array]:
+            trace = self._trace(key, lambda _: None, shapes)
+            return {name: trace[name]["value"] for name in shapes}
+
+        compiled = jax.jit(jax.vmap(one))
+
+        def sample(key: Key, count: int) -> dict[str, Array]:
+            # Counts vary from call to call; a few round sizes keep the compiler idle.
+            size = max(2048, 1 << (count - 1).bit_length())
+            return jax.tree.map(lambda drawn: drawn[:count], compiled(jax.random.split(key, size)))
+
+        return sample
+
+
+def _any_value(site: Any) -> Array:
+    """A value in the support. A real draw could be improper, and would cost a compilation."""
+    distribution, key = site["fn"], site["kwargs"]["rng_key"]
+    if distribution.support.is_discrete:
+        return distribution.sample(key, site["kwargs"]["sample_shape"])
+    transform = biject_to(distribution.support)
+    shape = transform.inverse_shape(distribution.shape(site["kwargs"]["sample_shape"]))
+    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    return transform(jnp.asarray(rng.uniform(-2, 2, shape)))

@@ -1,0 +1,55 @@
+"""The sites of a NumPyro model, drawn from one joint fit."""
+
+from typing import Any
+
+from numpyro.distributions import Distribution
+from numpyro.primitives import Messenger
+
+from fboost.backend import Array, Key
+from fboost.joint import Joint, Slot
+from numpyro_fboost.model import is_latent
+from numpyro_fboost.support import Support
+
+
+class SlotDistribution(Distribution):
+    pytree_aux_fields = ("_slot",)
+    has_rsample = False
+
+    def __init__(self, slot: Slot) -> None:
+        self._slot = slot
+        super().__init__(slot.batch_shape, slot.event_shape, validate_args=False)
+
+    @property
+    def support(self) -> Support:
+        return Support(self._slot.frame, self._slot.site.regions, len(self.event_shape))
+
+    def sample(self, key: Key, sample_shape: tuple[int, ...] = ()) -> Array:
+        return self._slot.sample(key, (*sample_shape, *self.batch_shape))
+
+    def log_prob(self, value: Array, intermediates: Any = None) -> Array:
+        return self._slot.log_prob(value)
+
+
+class Replacing(Messenger):
+    def __init__(self, joint: Joint, as_guide: bool) -> None:
+        super().__init__()
+        self._joint, self._as_guide = joint, as_guide
+
+    def process_message(self, site: Any) -> None:
+        if is_latent(site) and site["name"] in self._joint.layout.names:
+            prior, altered = site["fn"], site["scale"] is not None
+            shape = prior.shape(site["kwargs"]["sample_shape"])
+            site["fn"] = SlotDistribution(
+                self._joint.slot(site["name"], shape, prior.event_dim, altered)
+            )
+            site["kwargs"]["sample_shape"] = ()
+        elif self._as_guide and (site["type"] == "deterministic" or site.get("is_observed")):
+            site["stop"] = True
+        elif site["type"] == "control_flow" and self._as_guide:
+            raise NotImplementedError(
+                "as_guide cannot see inside scan or cond. Write the guide with sample_sites()."
+            )
+
+    def postprocess_message(self, site: Any) -> None:
+        if site["type"] == "sample" and site["name"] in self._joint.slots:
+            self._joint.values[site["name"]] = site["value"]

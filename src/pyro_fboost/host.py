@@ -1,0 +1,155 @@
+"""torch and Pyro, as the core sees them."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import array_api_compat.torch
+import numpy as np
+import pyro
+import torch
+from pyro.infer import MCMC, NUTS
+
+from fboost.backend import Array, Key
+from fboost.host import Host, Run
+from pyro_fboost.model import PyroModel
+
+
+@dataclass(frozen=True)
+class TorchHost(Host):
+    """Draws come from torch's global generator, as every torch distribution's do."""
+
+    dtype: torch.dtype
+    device: torch.device
+
+    xp = array_api_compat.torch
+    model_type = PyroModel
+    distribution_type = torch.distributions.Distribution
+    constraints = torch.distributions.constraints
+
+    @classmethod
+    def default(cls, like: Any = None) -> Self:
+        device = like.device if isinstance(like, torch.Tensor) else torch.get_default_device()
+        return cls(torch.get_default_dtype(), device)
+
+    @classmethod
+    def of(cls, array: Array) -> Self:
+        return cls(array.dtype, array.device)
+
+    def widened(self, reason: str) -> Self:
+        return type(self)(torch.float64, self.device)
+
+    def to_host(self, array: Array) -> Array:
+        if isinstance(array, torch.Tensor):
+            return array.to(self.device, self.dtype)
+        return torch.tensor(np.asarray(array, order="C"), dtype=self.dtype, device=self.device)
+
+    def as_value(self, value: Any) -> Array:
+        if isinstance(value, torch.Tensor):
+            return value if value.dtype == torch.float64 else value.to(self.dtype)
+        return self.to_host(value)
+
+    def to_numpy(self, array: Any) -> Array:
+        if isinstance(array, torch.Tensor):
+            return (array.float() if array.dtype == torch.bfloat16 else array).numpy(force=True)
+        return np.asarray(array)
+
+    def run(
+        self, function: Callable[..., Array], parameters: Any, argument: Any, static: Any
+    ) -> Array:
+        if isinstance(argument, torch.Tensor) and argument.dtype != self.dtype:
+            wide = self.of(argument)
+            return function(wide.place(parameters), argument, wide, static)
+        return function(parameters, argument, self, static)
+
+    @contextmanager
+    def seeded(self, seed: int) -> Iterator[Key]:
+        with torch.random.fork_rng(range(torch.cuda.device_count())):
+            torch.manual_seed(seed)
+            yield None
+
+    def vectorise(self, function: Callable[[Array], Any]) -> Callable[[Array], Any]:
+        def mapped(rows: Array) -> Any:
+            # Validation branches on values, which vmap forbids; the core checks supports itself.
+            with pyro.validation_enabled(False), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "There is a performance drop")
+                try:
+                    return torch.func.vmap(function)(rows)
+                except RuntimeError:
+                    # So may the user's code, which then takes its rows in turn.
+                    return torch.stack([function(row) for row in rows])
+
+        return mapped
+
+    def with_gradient(self, function: Callable[..., Array]) -> Callable[..., tuple[Array, Array]]:
+        def both(rows: Array, *others: Any) -> tuple[Array, Array]:
+            with torch.enable_grad():
+                rows = rows.detach().requires_grad_()
+                values = function(rows, *others)
+                return values.detach(), torch.autograd.grad(values.sum(), rows)[0]
+
+        return both
+
+    def nuts(
+        self,
+        potential: Callable[[Array], Array],
+        start: Array,
+        warmup: int,
+        draws: int,
+        depth: int,
+        seed: int,
+    ) -> Array:
+        kernel = NUTS(
+            potential_fn=lambda state: potential(state["rows"]),
+            step_size=0.1,
+            adapt_mass_matrix=False,
+            max_tree_depth=depth,
+        )
+        mcmc = MCMC(kernel, draws, warmup, initial_params={"rows": start}, disable_progbar=True)
+        with self.seeded(seed), pyro.poutine.block(), torch.enable_grad():
+            mcmc.run()
+        return mcmc.get_samples()["rows"]
+
+    def sample_from(self, distribution: Any, key: Key, count: int) -> Array:
+        return distribution.sample(torch.Size([count]))
+
+    def read_run(self, data: Any) -> Run | None:
+        if not isinstance(data, MCMC):
+            return None
+        if data._samples is None:
+            raise ValueError("This MCMC object has no draws yet. Call its run(...) first.")
+        return Run(
+            data.get_samples(), getattr(data.kernel, "model", None), data._args, data._kwargs
+        )
+
+    def sigmoid(self, x: Array) -> Array:
+        return torch.sigmoid(x)
+
+    def silu(self, x: Array) -> Array:
+        return torch.nn.functional.silu(x)
+
+    def asinh(self, x: Array) -> Array:
+        return torch.asinh(x)
+
+    def softplus(self, x: Array) -> Array:
+        return torch.nn.functional.softplus(x, threshold=40)
+
+    def clip(self, x: Array, low: Array, high: Array) -> Array:
+        return torch.clamp(x, low, high)
+
+    def logsumexp(self, x: Array) -> Array:
+        return torch.logsumexp(x, 0)
+
+    def affine(self, weight: Array, x: Array, bias: Array) -> Array:
+        return torch.addmm(bias, weight, x) if weight.ndim == 2 else weight @ x + bias
+
+    def normal(self, key: Key, shape: tuple[int, ...], like: Array) -> Array:
+        return torch.randn(shape, dtype=like.dtype, device=like.device)
+
+    def uniform(self, key: Key, shape: tuple[int, ...], like: Array) -> Array:
+        return torch.rand(shape, dtype=like.dtype, device=like.device)
+
+    def zeros(self, shape: tuple[int, ...], like: Array) -> Array:
+        return like.new_zeros(shape)
