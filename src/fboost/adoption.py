@@ -1,7 +1,6 @@
 """Taking a user's distribution, or a model's prior, into a fit."""
 
 import math
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,6 @@ from fboost.densities.charted import Truncated
 from fboost.densities.density import Density, proposals_for, sample_in_chunks
 from fboost.densities.foreign import Foreign, Source
 from fboost.fit import Fit
-from fboost.fitting.sample import log_prob
 from fboost.host import Host
 from fboost.inputs.supports import read_support
 from fboost.space.chart import Chart
@@ -73,12 +71,6 @@ def _by_row(values: Array) -> Array:
     return values.reshape(values.shape[0], math.prod(values.shape[1:]))
 
 
-def foreign(source: Source) -> Foreign:
-    probes = NUMPY.call_sampler(source.host, source.sample, np.random.default_rng(0), 8)
-    density = Foreign(source, probes, np.zeros(len(probes)))
-    return replace(density, probe_log_probs=log_prob(density, probes))
-
-
 class Adopted(NamedTuple):
     density: Density  # of flat rows in the user's coordinates
     regions: tuple[Region, ...]
@@ -92,7 +84,7 @@ def adopt(host: Host, distribution: Any) -> Adopted:
         return Adopted(fit.density, fit.layout.regions, fit.report.log_z_se, "an earlier fit")
     source = HostDistribution(host, distribution)
     regions = source.regions()
-    return Adopted(foreign(source), regions, 0.0, type(distribution).__name__)
+    return Adopted(Foreign.of(source), regions, 0.0, type(distribution).__name__)
 
 
 def require_alike(distribution: Any, adopted: Adopted, layout: Layout) -> None:

@@ -72,16 +72,16 @@ class Backend:
         buffer[index] = values
         return buffer
 
-    def call(self, host: Any, function: Callable[..., Array], *arrays: Array) -> Array:
-        """Run a user's function, which takes and returns the arrays of its own host."""
-        return host.on_numpy(function, *arrays)
+    def call(self, host: Any, function: Callable[..., Array], parameters: Any, rows: Array, source: Any) -> Array:
+        """function(parameters, rows, host, source), which runs a user's code on its host's arrays."""
+        count = len(rows)
+        padded = np.pad(rows, ((0, host.round_size(count) - count), (0, 0)), mode="edge")
+        return host.on_numpy(lambda *arrays: host.run(function, *arrays, source), parameters, padded)[:count]
 
-    def call_sampler(
-        self, host: Any, sample: Callable[[Key, int], Array], key: Key, count: int
-    ) -> Array:
-        """Run a user's sampler, which takes the key of its own host."""
+    def call_sampler(self, host: Any, function: Callable[..., Array], key: Key, count: int, source: Any) -> Array:
+        """function(None, key, host, (source, count)), which runs a user's sampler on its host's key."""
         with host.seeded(int(key.integers(2**31))) as host_key:
-            return host.to_numpy(sample(host_key, count))
+            return host.to_numpy(host.run(function, None, host_key, (source, host.round_size(count))))[:count]
 
     def size(self, count: Array, at_most: int) -> int:
         """An array size that holds `count` items; a tracing library knows only `at_most`."""

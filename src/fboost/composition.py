@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fboost.adoption import Adopted, HasFit, adopt, confine, covers, foreign, require_alike
+from fboost.adoption import Adopted, HasFit, adopt, confine, covers, require_alike
 from fboost.backend import NUMPY, Array
 from fboost.densities.charted import Constrained
 from fboost.densities.density import Density, sample_in_chunks
+from fboost.densities.foreign import Foreign
 from fboost.densities.mixture import Mixture, blend
 from fboost.densities.tails import Tails
 from fboost.fit import Fit
@@ -227,7 +228,7 @@ def _original_prior(
     require_parents(model, layout.names, found.sites)
     if improper := [name for name in layout.names if not found.sites[name].proper]:
         raise ValueError(f"{improper} have no proper prior. Temper without the model instead.")
-    return foreign(ModelPrior(model, layout))
+    return Foreign.of(ModelPrior(model, layout))
 
 
 def _without_tails(density: Density) -> Density:

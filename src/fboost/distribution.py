@@ -231,7 +231,7 @@ class Boosting(HasFit):
         return Replacement(self, model, as_guide=False)
 
     def as_guide(self, model: Callable[..., Any]) -> Callable[..., Any]:
-        """A guide for the model. It proposes any latent site that was not fitted from its prior."""
+        """A guide for the model, which proposes the fitted sites."""
         return Replacement(self, model, as_guide=True)
 
     def marginal(self, names: Sequence[str] | Sequence[int], *, seed: int = 0) -> Self:

@@ -15,8 +15,9 @@ from fboost.adoption import adopt, confine, require_alike
 from fboost.densities.boosted import Boosted
 from fboost.densities.charted import Standardised
 from fboost.densities.classifiers import UserLearner
+from fboost.densities.density import Density
 from fboost.fit import Fit, constrained
-from fboost.fitting.base import Base, choose_base, gaussian_base
+from fboost.fitting.base import Base, best_mixture, choose_base, gaussian_base
 from fboost.fitting.boosting import Booster, Options
 from fboost.fitting.divergences import DIVERGENCES
 from fboost.fitting.learners import Learner, Network
@@ -112,6 +113,7 @@ class Fitter:
                 min(parts, len(np.unique(standard.groups))), self._rng
             )
         self._base_log_z_se = 0.0
+        self._radial: Base | None = None
         self._rounds: list[tuple[Boosted, Round]] = []
         self._stopped = "boosting goes on"
 
@@ -139,15 +141,11 @@ class Fitter:
                 yield
                 return
             yield
-            booster = Booster(
-                self.host,
-                self._base.density,
-                self._train,
-                self._held,
-                self._options,
-                self._rng,
-                self._auto,
-            )
+            learner = self._options.learner
+            if isinstance(learner, Network) and learner.hints and not self._auto:
+                self._radial = best_mixture(self._train, self._held, self._rng)
+            radial = self._radial and self._radial.density
+            booster = Booster(self.host, self._base.density, radial, self._train, self._held, self._options, self._rng, self._auto)
             tell(50, "round 1")
             for kept in booster.rounds():
                 self._rounds.append(kept)
@@ -161,7 +159,7 @@ class Fitter:
         """The fit so far, on the base that has seen every row, with Z from draws of its own."""
         report = replace(self._unboosted.report, stopped=self._stopped)
         for count in range(len(self._rounds), 0, -1):
-            boosted = replace(self._rounds[count - 1][0], base=self._final_base)
+            boosted = replace(self._rounds[count - 1][0], base=self._final_base, radial=self._final_radial)
             boosted, log_z, rate = normalise(
                 boosted, np.random.default_rng([self._seed, 2, count]), _PROMISED_ACCEPTANCE
             )
@@ -183,8 +181,12 @@ class Fitter:
         return replace(self._unboosted, report=report)
 
     @cached_property
-    def _final_base(self) -> Any:
+    def _final_base(self) -> Density:
         return self._base.complete(np.random.default_rng([self._seed, 3]))
+
+    @cached_property
+    def _final_radial(self) -> Density | None:
+        return self._radial and self._radial.complete(np.random.default_rng([self._seed, 3]))
 
     @cached_property
     def _unboosted(self) -> Fit:

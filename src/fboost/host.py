@@ -48,10 +48,7 @@ class Model:
         """
         raise NotImplementedError
 
-    def prior_sampler(
-        self, shapes: Mapping[str, tuple[int, ...]]
-    ) -> Callable[[Key, int], dict[str, Array]]:
-        """A function that draws these sites from their prior, a given number of times."""
+    def sample_prior(self, shapes: Mapping[str, tuple[int, ...]], key: Key, count: int) -> dict[str, Array]:
         raise NotImplementedError
 
 
@@ -108,7 +105,7 @@ class Host(Backend):
     def run(
         self, function: Callable[..., Array], parameters: Any, argument: Any, static: Any
     ) -> Array:
-        """One of the functions in `fboost.evaluation`."""
+        """function(parameters, argument, self, static), compiled once for each value of `static`."""
         return function(parameters, argument, self, static)
 
     def eagerly(self) -> AbstractContextManager[Any]:
@@ -149,10 +146,12 @@ class Host(Backend):
         """Call a function of the host's arrays from NumPy."""
         return map_arrays(function(*self.place(trees)), self.to_numpy)
 
-    def call(self, host: Any, function: Callable[..., Array], *arrays: Array) -> Array:
-        return function(*arrays)
+    def round_size(self, count: int) -> int:
+        """A number of rows, no smaller, for which compiled code is likely to exist."""
+        return count
 
-    def call_sampler(
-        self, host: Any, sample: Callable[[Key, int], Array], key: Key, count: int
-    ) -> Array:
-        return self.to_host(sample(key, count))
+    def call(self, host: Any, function: Callable[..., Array], parameters: Any, rows: Array, source: Any) -> Array:
+        return function(parameters, rows, self, source)
+
+    def call_sampler(self, host: Any, function: Callable[..., Array], key: Key, count: int, source: Any) -> Array:
+        return self.to_host(function(None, key, self, (source, count)))

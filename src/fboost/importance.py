@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fboost.adoption import foreign
 from fboost.backend import CHUNK_ROWS, NUMPY, Array
 from fboost.densities.density import sample_in_chunks
+from fboost.densities.foreign import Foreign
 from fboost.densities.mixture import blend
 from fboost.fit import Fit
 from fboost.fitting.sample import effective_size, log_prob, relative_weights, resample
@@ -84,7 +84,7 @@ def importance_sample(
         layout, found = _match(model, fit)
         target = model_target(model, layout, found)
         if share and all(facts.proper for facts in found.sites.values()):
-            proposal = blend([proposal, foreign(ModelPrior(model, layout))], [1 - share, share])
+            proposal = blend([proposal, Foreign.of(ModelPrior(model, layout))], [1 - share, share])
     log_target = host.compile(target.log_density)
     kept, parts = [], []
     for start in range(0, count, _BATCH):
@@ -160,6 +160,8 @@ def _summarise(
 def _pareto_k(weights: Array) -> float:
     from arviz_stats.base import array_stats  # noqa: PLC0415 - a second of imports that few programs need
 
-    if np.ptp(np.sort(weights)[-20:]) == 0:
-        return -math.inf
+    # A tail with many ties, as exact or zero weights give, has no shape to estimate.
+    tail = np.sort(weights)[-int(min(len(weights) / 5, 3 * len(weights) ** 0.5)) - 1 :]
+    if tail[len(tail) // 4 + 1] == tail[0]:
+        return -math.inf if tail[0] > 0.5 else math.inf
     return float(array_stats.pareto_khat(weights[None], r_eff=1.0, tail="right"))

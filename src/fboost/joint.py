@@ -6,6 +6,7 @@ but the last to be reached, which has that of the whole.
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from fboost.adoption import covers
 from fboost.backend import Array, Key
 from fboost.composition import restrict
-from fboost.host import Model
+from fboost.host import Enough, Model
 from fboost.inputs.sites import (
     Survey,
     changed_shape,
@@ -109,8 +110,8 @@ class Replacement:
         if not self._checked:
             self._check(host.model_type(host, self._model, args, kwargs))
             self._checked = True
-        joint = Joint(self._distribution)
-        with self._distribution._replacing(joint, self._as_guide):
+        joint, result = Joint(self._distribution), None
+        with suppress(Enough), self._distribution._replacing(joint, self._as_guide):
             result = self._model(*args, **kwargs)
         joint.finish()
         return result

@@ -77,7 +77,7 @@ def load(path: str | os.PathLike[str], supply: Callable[[str, int], External]) -
 
     try:
         fit = decode(tree)
-    except (KeyError, AttributeError) as error:
+    except (KeyError, TypeError) as error:
         raise _unreadable(path) from error
     if not isinstance(fit, Fit):
         raise _unreadable(path)

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from fboost.adoption import HasFit, adopt, confine, foreign, require_alike
+from fboost.adoption import HasFit, adopt, confine, require_alike
 from fboost.backend import NUMPY, Array
 from fboost.densities.charted import Constrained
 from fboost.densities.density import Density, sample_in_chunks
+from fboost.densities.foreign import Foreign
 from fboost.densities.mixture import blend
 from fboost.densities.tails import Tails
 from fboost.fit import Fit
@@ -74,7 +75,7 @@ def fit_model(
                 f"{improper} have no proper prior to start from. Give them one, or pass base=."
             )
     if base is None:
-        start: Density = foreign(ModelPrior(model, layout))
+        start: Density = Foreign.of(ModelPrior(model, layout))
     else:
         adopted = adopt(host, base)
         require_alike(base, adopted, layout)

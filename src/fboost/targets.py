@@ -73,21 +73,19 @@ class ModelPrior(Source):
     def __init__(self, model: Model, layout: Layout) -> None:
         self.host, self._model, self._layout = model.host, model, layout
 
-        def at(row: Array) -> Array:
-            log_prior, _, inside = model.log_terms(layout.unflatten(row), prior_only=True)
-            return self.host.xp.where(inside, log_prior, -math.inf)
-
-        self._log_prob = self.host.compile(self.host.vectorise(at))
-        self._sample = model.prior_sampler({site.name: site.shape for site in layout.sites})
-
     def contains(self, rows: Array) -> Array:
         return self.host.xp.isfinite(rows).all(-1)
 
     def log_prob(self, rows: Array) -> Array:
-        return self._log_prob(rows)
+        def at(row: Array) -> Array:
+            log_prior, _, inside = self._model.log_terms(self._layout.unflatten(row), prior_only=True)
+            return self.host.xp.where(inside, log_prior, -math.inf)
+
+        return self.host.vectorise(at)(rows)
 
     def sample(self, key: Key, count: int) -> Array:
-        return self._layout.flatten(self.host.xp, self._sample(key, count))
+        shapes = {site.name: site.shape for site in self._layout.sites}
+        return self._layout.flatten(self.host.xp, self._model.sample_prior(shapes, key, count))
 
 
 def in_batches(function: Callable[[Array], Any], rows: Array, batch: int) -> Any:

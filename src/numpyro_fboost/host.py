@@ -89,6 +89,9 @@ class JaxHost(Host):
     def eagerly(self) -> AbstractContextManager[Any]:
         return jax.ensure_compile_time_eval()
 
+    def round_size(self, count: int) -> int:
+        return CHUNK_ROWS if count <= CHUNK_ROWS else 1 << max(13, (count - 1).bit_length())
+
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return jax.jit(function)
 

@@ -52,9 +52,11 @@ class NumPyroModel(Model):
         return {name: site for name, site in trace.items() if site["type"] == "sample"}
 
     def visit(self, visitor: Callable[[Latent], Array | None], seed: int) -> int:
+        rng = np.random.default_rng(seed)
+
         def value_of(site: Any) -> Array | None:
             value = visitor(Latent(site["name"], site["fn"], site["kwargs"]["sample_shape"]))
-            return _any_value(site) if value is None else value
+            return _any_value(site, rng) if value is None else value
 
         with jax.ensure_compile_time_eval():
             trace = self._trace(jax.random.key(seed), value_of)
@@ -83,29 +85,19 @@ class NumPyroModel(Model):
         ).all()
         return sum(terms[name].sum() for name in values), sum(term.sum() for term in scaled), inside
 
-    def prior_sampler(
-        self, shapes: Mapping[str, tuple[int, ...]]
-    ) -> Callable[[Key, int], dict[str, Array]]:
+    def sample_prior(self, shapes: Mapping[str, tuple[int, ...]], key: Key, count: int) -> dict[str, Array]:
         def one(key: Key) -> dict[str, Array]:
             trace = self._trace(key, lambda _: None, shapes)
             return {name: trace[name]["value"] for name in shapes}
 
-        compiled = jax.jit(jax.vmap(one))
-
-        def sample(key: Key, count: int) -> dict[str, Array]:
-            # Counts vary from call to call; a few round sizes keep the compiler idle.
-            size = max(2048, 1 << (count - 1).bit_length())
-            return jax.tree.map(lambda drawn: drawn[:count], compiled(jax.random.split(key, size)))
-
-        return sample
+        return jax.vmap(one)(jax.random.split(key, count))
 
 
-def _any_value(site: Any) -> Array:
+def _any_value(site: Any, rng: np.random.Generator) -> Array | None:
     """A value in the support. A real draw could be improper, and would cost a compilation."""
-    distribution, key = site["fn"], site["kwargs"]["rng_key"]
+    distribution = site["fn"]
     if distribution.support.is_discrete:
-        return distribution.sample(key, site["kwargs"]["sample_shape"])
+        return None
     transform = biject_to(distribution.support)
     shape = transform.inverse_shape(distribution.shape(site["kwargs"]["sample_shape"]))
-    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
     return transform(jnp.asarray(rng.uniform(-2, 2, shape)))

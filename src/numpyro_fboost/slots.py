@@ -6,6 +6,7 @@ from numpyro.distributions import Distribution
 from numpyro.primitives import Messenger
 
 from fboost.backend import Array, Key
+from fboost.host import Enough
 from fboost.joint import Joint, Slot
 from numpyro_fboost.model import is_latent
 from numpyro_fboost.support import Support
@@ -45,11 +46,10 @@ class Replacing(Messenger):
             site["kwargs"]["sample_shape"] = ()
         elif self._as_guide and (site["type"] == "deterministic" or site.get("is_observed")):
             site["stop"] = True
-        elif site["type"] == "control_flow" and self._as_guide:
-            raise NotImplementedError(
-                "as_guide cannot see inside scan or cond. Write the guide with sample_sites()."
-            )
 
     def postprocess_message(self, site: Any) -> None:
         if site["type"] == "sample" and site["name"] in self._joint.slots:
             self._joint.values[site["name"]] = site["value"]
+            # Predictive would take any later site of a guide, such as missing data, as given.
+            if self._as_guide and len(self._joint.values) == len(self._joint.layout.sites):
+                raise Enough

@@ -87,23 +87,17 @@ class PyroModel(Model):
         self._run(before, after)
         return sum(priors), sum(terms), torch.stack(inside).all()
 
-    def prior_sampler(
-        self, shapes: Mapping[str, tuple[int, ...]]
-    ) -> Callable[[Key, int], dict[str, Array]]:
-        """All at once where no site depends on another, or the model broadcasts; else one by one."""
-
-        def sample(key: Key, count: int) -> dict[str, Array]:
-            with torch.no_grad(), pyro.validation_enabled(False):
-                with suppress(RuntimeError, ValueError, IndexError):
-                    drawn, log_prior = self._draw_in_plate(shapes, count)
-                    # A model that does not broadcast can run and yet mix up its draws.
-                    exact = torch.func.vmap(lambda values: self.log_terms(values, True)[0])(drawn)
-                    if torch.allclose(log_prior, exact, rtol=1e-4, atol=1e-3):
-                        return drawn
-                runs = [self._draw(shapes)[0] for _ in range(count)]
-            return {name: torch.stack([run[name] for run in runs]) for name in shapes}
-
-        return sample
+    def sample_prior(self, shapes: Mapping[str, tuple[int, ...]], key: Key, count: int) -> dict[str, Array]:
+        """All at once if the model broadcasts, else one by one."""
+        with torch.no_grad(), pyro.validation_enabled(False):
+            with suppress(RuntimeError, ValueError, IndexError):
+                drawn, log_prior = self._draw_in_plate(shapes, count)
+                # A model that does not broadcast can run and yet mix up its draws.
+                exact = torch.func.vmap(lambda values: self.log_terms(values, True)[0])(drawn)
+                if torch.allclose(log_prior, exact, rtol=1e-4, atol=1e-3):
+                    return drawn
+            runs = [self._draw(shapes)[0] for _ in range(count)]
+        return {name: torch.stack([run[name] for run in runs]) for name in shapes}
 
     def _draw(
         self, names: Mapping[str, Any], before: Callable[[Any], None] = lambda _: None

@@ -26,12 +26,15 @@ class Support(constraints.Constraint, FittedSupport):
 class Bijection(Transform):
     bijective = True
 
-    def __init__(self, support: Support) -> None:
-        super().__init__()
+    def __init__(self, support: Support, cache_size: int = 0) -> None:
+        super().__init__(cache_size)
         self.codomain = self._support = support
         self.domain = constraints.independent(
             constraints.real, support.frame.free_event_dim(support.event_dim)
         )
+
+    def with_cache(self, cache_size: int = 1) -> "Bijection":
+        return Bijection(self._support, cache_size)
 
     def _frame(self, like: torch.Tensor) -> tuple[Frame, TorchHost]:
         frame, host = self._support.frame, TorchHost.of(like)

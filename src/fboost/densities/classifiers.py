@@ -121,11 +121,13 @@ class UserClassifiers(Classifiers):
     parameters: tuple[tuple[Array, ...], ...]
 
     def logits(self, ops: Backend, rows: Array, clues: Array) -> Array:
-        def one(rows: Array, *parameters: Array) -> Array:
-            return self.source.learner.logit(parameters, rows).reshape(rows.shape[0])
-
-        logits = [ops.call(self.source.host, one, rows, *found) for found in self.parameters]
+        source = self.source
+        logits = [ops.call(source.host, _user_logit, found, rows, source) for found in self.parameters]
         return ops.clip(ops.xp.stack(logits), -self.bound, self.bound)
 
     def followed_by(self, later: Self) -> Self:
         return replace(self, parameters=self.parameters + later.parameters)
+
+
+def _user_logit(parameters: tuple[Array, ...], rows: Array, host: Backend, source: UserLearner) -> Array:
+    return source.learner.logit(parameters, rows).reshape(rows.shape[0])

@@ -1,9 +1,11 @@
 """A host's own distribution, or a model's prior, as a density."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
-from fboost.backend import Array, Backend, Key
+import numpy as np
+
+from fboost.backend import NUMPY, Array, Backend, Key
 from fboost.densities.density import Density
 from fboost.records import External
 
@@ -36,12 +38,23 @@ class Foreign(Density):
         return self.probes.shape[1]
 
     def log_prob(self, ops: Backend, rows: Array) -> Array:
-        def guarded(rows: Array, anchor: Array) -> Array:
-            xp, inside = self.source.host.xp, self.source.contains(rows)
-            log_prob = self.source.log_prob(xp.where(inside[:, None], rows, anchor))
-            return xp.where(inside & (log_prob < math.inf), log_prob, -math.inf)
-
-        return ops.call(self.source.host, guarded, rows, self.probes[0])
+        return ops.call(self.source.host, _log_prob, self.probes[0], rows, self.source)
 
     def sample(self, ops: Backend, key: Key, count: int) -> Array:
-        return ops.call_sampler(self.source.host, self.source.sample, key, count)
+        return ops.call_sampler(self.source.host, _sample, key, count, self.source)
+
+    @classmethod
+    def of(cls, source: Source) -> Self:
+        probes = NUMPY.call_sampler(source.host, _sample, np.random.default_rng(0), 8, source)
+        return cls(source, probes, cls(source, probes, None).log_prob(NUMPY, probes))
+
+
+def _log_prob(anchor: Array, rows: Array, host: Backend, source: Source) -> Array:
+    inside = source.contains(rows)
+    log_prob = source.log_prob(host.xp.where(inside[:, None], rows, anchor))
+    return host.xp.where(inside & (log_prob < math.inf), log_prob, -math.inf)
+
+
+def _sample(_: None, key: Key, host: Backend, request: tuple[Source, int]) -> Array:
+    source, count = request
+    return source.sample(key, count)

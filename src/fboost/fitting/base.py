@@ -67,12 +67,7 @@ def choose_base(
 ) -> Base:
     everything = train + held
     floor = single(Tails.floor(chart.heavy, chart.scale))
-    if everything.effective_size < _CROSS_VALIDATE_BELOW or not len(held):
-        fold = train.folds(_FOLDS, rng)
-        folds = [(train[fold != index], train[fold == index]) for index in np.unique(fold)]
-    else:
-        folds = [(train, held)]
-    contest = _Contest(folds, floor, rng, tell)
+    contest = _Contest(train, held, floor, rng, tell)
 
     plain = looks_gaussian(everything.at_most(_MAX_ROWS, rng))
     if contest.too_few_rows or (plain and not contest.mixtures_gain_early()):
@@ -85,12 +80,12 @@ def choose_base(
     return contest.winner(held)
 
 
-def best_mixture(train: Sample, held: Sample, rng: np.random.Generator) -> Density:
+def best_mixture(train: Sample, held: Sample, rng: np.random.Generator) -> Base:
     """The Gaussian mixture alone, with heavy tails in every column."""
     floor = single(Tails.floor(np.ones(train.dim, bool), np.ones(train.dim)))
-    contest = _Contest([(train, held)], floor, rng, lambda *_: None)
+    contest = _Contest(train, held, floor, rng, lambda *_: None)
     contest.grow_mixtures()
-    return contest.winner(held).density
+    return contest.winner(held)
 
 
 class _Contest:
@@ -98,11 +93,16 @@ class _Contest:
 
     def __init__(
         self,
-        folds: list[tuple[Sample, Sample]],
+        train: Sample,
+        held: Sample,
         floor: Density,
         rng: np.random.Generator,
         tell: Callable[[float, str], None],
     ) -> None:
+        folds = [(train, held)]
+        if (train + held).effective_size < _CROSS_VALIDATE_BELOW or not len(held):
+            fold = train.folds(_FOLDS, rng)
+            folds = [(train[fold != index], train[fold == index]) for index in np.unique(fold)]
         self._folds, self._floor, self._rng, self._tell = folds, floor, rng, tell
         self._judges = sum((judges for _, judges in folds[1:]), folds[0][1])
         self._floor_scores = log_prob(floor, self._judges.rows)

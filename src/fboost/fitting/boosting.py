@@ -12,7 +12,6 @@ from fboost.densities.boosted import Boosted, cap
 from fboost.densities.classifiers import Classifiers, UserLearner, examine
 from fboost.densities.density import Density
 from fboost.densities.mixture import blend
-from fboost.fitting.base import best_mixture
 from fboost.fitting.divergences import DIVERGENCES
 from fboost.fitting.learners import Examples, Lesson, Network, learn
 from fboost.fitting.mixtures import Components, cover, join
@@ -60,6 +59,7 @@ class Booster:
         self,
         host: Host,
         base: Density,
+        radial: Density | None,
         train: Sample,
         held: Sample,
         options: Options,
@@ -74,8 +74,7 @@ class Booster:
             rng,
             auto,
         )
-        wants_hints = isinstance(options.learner, Network) and options.learner.hints
-        self._radial = best_mixture(train, held, rng) if wants_hints and not auto else None
+        self._radial = radial
         self._fit: Boosted | None = None
         self._envelope: Density | None = None
         self._langevin = Langevin()

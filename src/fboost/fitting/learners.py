@@ -23,7 +23,7 @@ from fboost.records import map_arrays
 
 _BATCH = 256  # rows of each class
 _MAX_BOUND = 20.0  # past this, the odds that `pearson` squares overflow in float32
-_FREQUENCIES = (1.0, 30.0)  # radians in a standard deviation
+_MAX_FREQUENCY = 30.0  # radians in a standard deviation
 
 
 @runtime_checkable
@@ -54,7 +54,7 @@ class Network:
 
     widths: Sequence[int] = (48, 48)
     activation: str = "silu"
-    bound: float = 5.0
+    bound: float = 10.0
     waves: int = 32
     hints: bool = True
 
@@ -117,7 +117,9 @@ def _train_network(network: Network, lesson: Lesson, rng: np.random.Generator) -
     positives, negatives, held_positives, (on_data, on_model) = lesson
     spare = np.arange(len(negatives.sample)) % 10 == 0
     held_negatives, negatives = negatives.take(spare), negatives.take(~spare)
-    start = _start(network, positives, rng)
+    # Few rows cannot tell fine detail from noise.
+    top_frequency = float(np.clip(positives.sample.effective_size / 230, 1.5, _MAX_FREQUENCY))
+    start = start_classifier(network, positives.sample.dim, positives.clues.shape[1], top_frequency, rng)
     steps = int(np.clip(25 * positives.sample.effective_size / _BATCH, 300, 1000))
     batches = [
         examples.sample.draw(steps * _BATCH, rng).reshape(steps, _BATCH)
@@ -146,10 +148,10 @@ def _train_network(network: Network, lesson: Lesson, rng: np.random.Generator) -
     return map_arrays(_with(start, best), lambda array: array[None])
 
 
-def _start(network: Network, positives: Examples, rng: np.random.Generator) -> Perceptrons:
+def start_classifier(network: Network, dim: int, clues: int, top_frequency: float, rng: np.random.Generator) -> Perceptrons:
     """One network, without the axis of rounds, whose logit starts at zero."""
-    dim, waves = positives.sample.dim, network.waves
-    sizes = list(pairwise([positives.clues.shape[1] if network.hints else dim, *network.widths, 1]))
+    waves = network.waves
+    sizes = list(pairwise([clues if network.hints else dim, *network.widths, 1]))
     sizes[1] = (sizes[1][0] + waves, sizes[1][1])
     weights = [
         rng.standard_normal((outputs, inputs)) / np.sqrt(inputs) for inputs, outputs in sizes
@@ -162,7 +164,7 @@ def _start(network: Network, positives: Examples, rng: np.random.Generator) -> P
     for _ in range(2):
         directions[np.arange(waves), rng.integers(dim, size=waves)] += rng.standard_normal(waves)
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
-    frequencies = directions * np.geomspace(*_FREQUENCIES, waves)[:, None]
+    frequencies = directions * np.geomspace(1, top_frequency, waves)[:, None]
     weights[1][:, network.widths[0] :] *= 0.5
     phases = rng.uniform(0, 2 * np.pi, (waves, 1))
     return single(

@@ -28,7 +28,7 @@ class Langevin:
         def evaluate(points: Array) -> tuple[Array, Array]:
             value, slope = target(points.astype(dtype))
             usable = np.isfinite(value) & np.isfinite(slope).all(1)
-            return np.where(usable, value, -1e300), np.where(usable[:, None], slope, 0) @ root.T
+            return np.where(usable, value, -1e30), np.where(usable[:, None], slope, 0) @ root.T
 
         value, slope = evaluate(rows)
         for _ in range(steps):

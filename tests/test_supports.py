@@ -1,0 +1,117 @@
+"""Supports against the hosts' own densities, and properties that hold for any layout."""
+
+import numpy as np
+import pytest
+from hosts import draws, log_prob
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+from truths import kl, mass
+
+from fboost.backend import NUMPY
+from fboost.space.chart import Chart
+from fboost.space.layout import Region
+
+
+@pytest.mark.parametrize("kind", ["dirichlet", "lkj"])
+def test_densities_use_the_hosts_measure(host, kind):
+    rng = np.random.default_rng(0)
+    if kind == "dirichlet":
+        truth = host.dist.Dirichlet(host.array([2, 5, 3, 1]))
+        rows, fresh = rng.dirichlet([2, 5, 3, 1], (2, 5000))
+    else:
+        # torch's own LKJ sampler disagrees with its log_prob; a Wishart's correlations are exact.
+        truth, normals = host.dist.LKJCholesky(3, host.array(2.0)), rng.standard_normal((2, 5000, 3, 6))
+        roots = np.linalg.cholesky(normals @ normals.mT)
+        rows, fresh = roots / np.linalg.norm(roots, axis=-1, keepdims=True)
+    q = host.Boosted.fit({"x": rows}, support={"x": truth.support}, rounds=0)
+    gap = log_prob(host, truth, fresh) - host.numpy(q.log_prob(q.flatten({"x": fresh})))
+    assert -0.01 < gap.mean() < 0.04
+    drawn = q.unflatten(host.draw(q, (5000,)))["x"]
+    assert bool(truth.support.check(drawn).all())
+    np.testing.assert_allclose(host.numpy(drawn).std(0), fresh.std(0), atol=0.015)
+
+
+@pytest.mark.parametrize("positive", [False, True])
+def test_ordered_vectors(host, positive):
+    law = stats.expon if positive else stats.norm
+    support = host.constraints.positive_ordered_vector if positive else host.constraints.ordered_vector
+    rows, fresh = np.sort(law.rvs(size=(2, 4000, 3), random_state=0))
+    q = host.Boosted.fit(rows, support=support, rounds=0)
+    assert -0.01 < (np.log(6) + law.logpdf(fresh).sum(1) - log_prob(host, q, fresh)).mean() < 0.05
+    assert log_prob(host, q, [3, 2, 1]) == -np.inf
+    assert (np.diff(draws(host, q, 4000)) > 0).all()
+
+
+def test_a_periodic_density_is_continuous_and_nuts_crosses_the_seam(host):
+    rows = np.random.default_rng(0).vonmises(0, 4, 4000) % (2 * np.pi)
+    q = host.Boosted.fit(rows, support=host.api.periodic(0, 2 * np.pi))
+    start, end = log_prob(host, q, [0, 2 * np.pi])
+    assert start == pytest.approx(end, abs=1e-4)
+    assert mass(host, q, (0, 2 * np.pi)) == pytest.approx(1, abs=0.01)
+    assert kl(host, lambda x: stats.vonmises.logpdf(x, 4), q, (0, 2 * np.pi)) < 0.01
+
+    def model():
+        host.ppl.sample("angle", q)
+
+    below = host.numpy(host.mcmc(model).get_samples()["angle"]) < np.pi
+    assert below.mean() == pytest.approx(0.5, abs=0.12)
+    assert (below[1:] != below[:-1]).mean() > 0.15
+
+
+regions = st.one_of(
+    st.sampled_from([Region("interval"), Region("interval", 1, 2.0), Region("interval", 1, -np.inf, -1.0)]),
+    st.builds(lambda kind, low, width: Region(kind, 1, low, low + width), st.sampled_from(["interval", "periodic"]), st.floats(-9, 9), st.floats(0.1, 9)),
+    st.builds(Region, st.sampled_from(["simplex", "ordered", "positive_ordered"]), st.integers(2, 4)),
+    st.builds(Region, st.just("corr_cholesky"), st.sampled_from([4, 9, 16])),
+)
+
+
+@settings(max_examples=60)
+@given(st.lists(regions, min_size=1, max_size=4), st.integers(0, 99))
+def test_a_chart_is_a_bijection_with_the_stated_jacobian(layout, seed):
+    chart = Chart.unscaled(layout)
+    free = np.random.default_rng(seed).standard_normal((1, chart.freedom))
+    values, log_jacobian = chart.constrain(NUMPY, free)
+    back = chart.unconstrain(NUMPY, values)
+    assert back.inside.all()
+    np.testing.assert_allclose(back.rows, free, atol=1e-8)
+    np.testing.assert_allclose(back.log_jacobian, -log_jacobian, atol=1e-8)
+
+    def measured(region):
+        if region.kind == "corr_cholesky":
+            return np.tri(int(region.size**0.5), k=-1, dtype=bool).ravel()
+        return np.arange(region.size) < region.freedom
+
+    slopes = (chart.constrain(NUMPY, free + 1e-7 * np.eye(chart.freedom))[0] - values) / 1e-7
+    numeric = np.linalg.slogdet(slopes[:, np.concatenate([measured(region) for region in layout])])[1]
+    np.testing.assert_allclose(log_jacobian, numeric, atol=1e-4)
+
+
+shapes = st.lists(st.integers(1, 3), max_size=2).map(tuple)
+
+
+@settings(max_examples=6)
+@given(st.lists(st.tuples(shapes, st.sampled_from(["real", "positive", "unit_interval", "simplex"])), min_size=1, max_size=3), shapes)
+def test_any_named_layout_samples_flattens_and_saves(host, tmp_path_factory, sites, batch):
+    rng = np.random.default_rng(0)
+    makers = {
+        "real": lambda shape: rng.normal(size=shape),
+        "positive": lambda shape: rng.lognormal(size=shape),
+        "unit_interval": lambda shape: rng.beta(5, 5, shape),
+        "simplex": lambda shape: rng.dirichlet([6, 6, 6], shape),
+    }
+    data = {f"s{index}": makers[kind]((150, *shape)) for index, (shape, kind) in enumerate(sites)}
+    q = host.Boosted.fit(data, support={name: getattr(host.constraints, kind) for name, (_, kind) in zip(data, sites, strict=True)})
+    x = host.draw(q, batch)
+    named = q.unflatten(x)
+    assert {name: tuple(value.shape) for name, value in named.items()} == {name: batch + value.shape[1:] for name, value in data.items()}
+    np.testing.assert_array_equal(q.flatten(named), x)
+    transform = host.biject_to(q.support)
+    free = transform.inv(x)
+    assert tuple(free.shape) == tuple(transform.inverse_shape(x.shape))
+    np.testing.assert_allclose(transform(free), x, rtol=1e-3, atol=1e-5)
+    path = tmp_path_factory.mktemp("fits") / "q.fboost"
+    q.save(path)
+    assert np.isfinite(host.numpy(q.log_prob(x))).all()
+    np.testing.assert_array_equal(host.Boosted.load(path).log_prob(x), q.log_prob(x))
