@@ -25,7 +25,9 @@ LABELS = (RNG.random(500) < special.expit(FEATURES @ RNG.normal(0, 0.5, 25))).as
 
 def models(ppl, array):
     dist, sample = ppl.distributions, ppl.sample
-    effects, errors, curved, centres, masses, features, labels = map(array, (EFFECTS, ERRORS, CURVED, CENTRES, MASSES, FEATURES, LABELS))
+    effects, errors, curved, centres, masses, features, labels = map(
+        array, (EFFECTS, ERRORS, CURVED, CENTRES, MASSES, FEATURES, LABELS)
+    )
 
     def normal(size, scale=1.0):
         return dist.Normal(array(np.zeros(size)), scale).to_event(1)
@@ -42,7 +44,9 @@ def models(ppl, array):
 
     def four_modes():
         x = sample("x", normal(5, 5.0))
-        modes = dist.MixtureSameFamily(dist.Categorical(masses), dist.Normal(centres, WIDTH).to_event(1))
+        modes = dist.MixtureSameFamily(
+            dist.Categorical(masses), dist.Normal(centres, WIDTH).to_event(1)
+        )
         ppl.factor("modes", modes.log_prob(x) - normal(5, 5.0).log_prob(x))
 
     def logistic():
@@ -58,18 +62,36 @@ def true_log_evidences():
     """By quadrature, by construction, and from a million draws of a Student-t at the mode."""
 
     def schools(tau):
-        return stats.multivariate_normal(cov=25 + np.diag(ERRORS**2 + tau**2)).pdf(EFFECTS) * stats.halfcauchy.pdf(tau, scale=5)
+        return stats.multivariate_normal(cov=25 + np.diag(ERRORS**2 + tau**2)).pdf(
+            EFFECTS
+        ) * stats.halfcauchy.pdf(tau, scale=5)
 
     a, b = np.meshgrid(*[np.linspace(-6, 6, 601)] * 2)
-    parabola = stats.norm.logpdf(a) + stats.norm.logpdf(b) + sum(stats.norm.logpdf(y, a + b**2, 2) for y in CURVED)
+    parabola = (
+        stats.norm.logpdf(a)
+        + stats.norm.logpdf(b)
+        + sum(stats.norm.logpdf(y, a + b**2, 2) for y in CURVED)
+    )
 
     def log_joint(beta):
-        return special.log_expit((beta @ FEATURES.T) * (2 * LABELS - 1)).sum(-1) + stats.norm.logpdf(beta).sum(-1)
+        return special.log_expit((beta @ FEATURES.T) * (2 * LABELS - 1)).sum(
+            -1
+        ) + stats.norm.logpdf(beta).sum(-1)
 
     mode = optimize.minimize(lambda beta: -log_joint(beta), np.zeros(25)).x
     chance = special.expit(FEATURES @ mode)
-    laplace = stats.multivariate_t(mode, np.linalg.inv(FEATURES.T * chance * (1 - chance) @ FEATURES + np.eye(25)), df=30, seed=0)
-    log_weights = np.concatenate([log_joint(beta) - laplace.logpdf(beta) for beta in (laplace.rvs(10_000) for _ in range(100))])
+    laplace = stats.multivariate_t(
+        mode,
+        np.linalg.inv(FEATURES.T * chance * (1 - chance) @ FEATURES + np.eye(25)),
+        df=30,
+        seed=0,
+    )
+    log_weights = np.concatenate(
+        [
+            log_joint(beta) - laplace.logpdf(beta)
+            for beta in (laplace.rvs(10_000) for _ in range(100))
+        ]
+    )
     return {
         "eight_schools": np.log(integrate.quad(schools, 0, np.inf, epsabs=0)[0]),
         "parabola": special.logsumexp(parabola) + 2 * np.log(0.02),
@@ -93,9 +115,13 @@ def pyro_host():
             svi.step()
         seconds = time.perf_counter() - start
         with torch.no_grad():
-            return seconds, vectorized_importance_weights(model, guide, num_samples=DRAWS, max_plate_nesting=elbo.max_plate_nesting - 1)[0]
+            return seconds, vectorized_importance_weights(
+                model, guide, num_samples=DRAWS, max_plate_nesting=elbo.max_plate_nesting - 1
+            )[0]
 
-    return SimpleNamespace(ppl=pyro, array=lambda x: torch.tensor(x, dtype=torch.float32), guide_weights=guide_weights)
+    return SimpleNamespace(
+        ppl=pyro, array=lambda x: torch.tensor(x, dtype=torch.float32), guide_weights=guide_weights
+    )
 
 
 def numpyro_host():
@@ -106,10 +132,14 @@ def numpyro_host():
     def guide_weights(model, kind, seed):
         start, guide = time.perf_counter(), getattr(autoguide, kind)(model)
         svi = SVI(model, guide, numpyro.optim.ClippedAdam(0.003), Trace_ELBO(PARTICLES))
-        parameters = jax.block_until_ready(svi.run(jax.random.key(seed), STEPS, progress_bar=False).params)
+        parameters = jax.block_until_ready(
+            svi.run(jax.random.key(seed), STEPS, progress_bar=False).params
+        )
         seconds = time.perf_counter() - start
         keys = jax.random.split(jax.random.key(seed + 1000), DRAWS)
-        return seconds, jax.jit(jax.vmap(lambda key: -Trace_ELBO().loss(key, parameters, model, guide)))(keys)
+        return seconds, jax.jit(
+            jax.vmap(lambda key: -Trace_ELBO().loss(key, parameters, model, guide))
+        )(keys)
 
     return SimpleNamespace(ppl=numpyro, array=jax.numpy.asarray, guide_weights=guide_weights)
 
@@ -140,7 +170,9 @@ def by_fboost(api, model, seed):
         "evaluations": q.report.model_evaluations,
     }
     if model.__name__ == "four_modes":
-        nearest = ((np.asarray(result.resample(DRAWS)["x"])[:, None] - CENTRES) ** 2).sum(-1).argmin(1)
+        nearest = (
+            ((np.asarray(result.resample(DRAWS)["x"])[:, None] - CENTRES) ** 2).sum(-1).argmin(1)
+        )
         row["mass_error"] = abs(np.bincount(nearest, minlength=4) / DRAWS - MASSES).max()
     return row
 
@@ -159,13 +191,25 @@ def main():
         for name, model in models(host.ppl, host.array).items():
             runs = {"fit_target": [by_fboost(api, model, seed) for seed in range(options.seeds)]}
             for kind in ("AutoMultivariateNormal", "AutoIAFNormal") if options.guide_seeds else ():
-                runs[kind] = [by_guide(host, model, kind, seed) for seed in range(options.guide_seeds)]
+                runs[kind] = [
+                    by_guide(host, model, kind, seed) for seed in range(options.guide_seeds)
+                ]
             for method, rows in runs.items():
                 for row in rows:
                     row["error"] = abs(row.pop("log_evidence") - truths[name])
                 columns = {key: [row[key] for row in rows] for key in rows[0]}
-                summary = {key: np.quantile(values, [0, 0.5, 1]).round(3).tolist() for key, values in columns.items()}
-                print(host_name, name, method, "[least, median, most]", json.dumps(summary), flush=True)
+                summary = {
+                    key: np.quantile(values, [0, 0.5, 1]).round(3).tolist()
+                    for key, values in columns.items()
+                }
+                print(
+                    host_name,
+                    name,
+                    method,
+                    "[least, median, most]",
+                    json.dumps(summary),
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

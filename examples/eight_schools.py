@@ -38,7 +38,10 @@ def main():
     }
     for title, draws in results.items():
         shown = {"mu": draws["mu"], "tau": draws["tau"], "first new theta": draws["theta"][:, -3]}
-        print(f"{title:27}", *(f"{name} {x.mean():.1f} ± {x.std():.1f}  " for name, x in shown.items()))
+        print(
+            f"{title:27}",
+            *(f"{name} {x.mean():.1f} ± {x.std():.1f}  " for name, x in shown.items()),
+        )
     return results
 
 

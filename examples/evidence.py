@@ -24,11 +24,15 @@ def main():
         powers = np.vander(x, size)
         q = BoostedDistribution.fit_target(polynomial, model_args=(powers, y))
         results[name] = importance_sample(polynomial, q, 20_000, model_args=(powers, y))
-        exact[name] = stats.multivariate_normal(cov=powers @ powers.T + NOISE**2 * np.eye(40)).logpdf(y)
+        exact[name] = stats.multivariate_normal(
+            cov=powers @ powers.T + NOISE**2 * np.eye(40)
+        ).logpdf(y)
         print(f"{name:9} {results[name]} (exact: {exact[name]:.4f})")
     line, parabola = results.values()
     error = np.hypot(line.log_evidence_se, parabola.log_evidence_se)
-    print(f"log Bayes factor for the parabola: {parabola.log_evidence - line.log_evidence:.3f} ± {error:.3f}")
+    print(
+        f"log Bayes factor for the parabola: {parabola.log_evidence - line.log_evidence:.3f} ± {error:.3f}"
+    )
     return results, exact
 
 

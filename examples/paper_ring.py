@@ -43,26 +43,48 @@ def judge(log_q):
 
 def boost(seed, **options):
     """The log-density on the grid of Q_0, Q_1, ..., for as long as rounds are kept."""
-    steps = BoostedDistribution.fit_rounds(draw_ring(seed), base=BASE, rounds=6, seed=seed, **options)
+    steps = BoostedDistribution.fit_rounds(
+        draw_ring(seed), base=BASE, rounds=6, seed=seed, **options
+    )
     return [np.asarray(q.log_prob(GRID), float) for q in steps]
 
 
 def authors_setup(activation):
-    return {"step": 0.5, "learner": Network(widths=(5, 5), activation=activation, waves=0, hints=False)}
+    return {
+        "step": 0.5,
+        "learner": Network(widths=(5, 5), activation=activation, waves=0, hints=False),
+    }
 
 
 def summarise(label, runs):
     scores = np.array([[judge(run[min(t, len(run) - 1)]) for t in range(1, 7)] for run in runs])
     kls, last = np.median(scores[..., 0], axis=0), scores[:, -1]
-    print(f"{label:15}", *(f"{kl:6.3f}" for kl in kls), f"{abs(last[:, 1]).max():11.4f} {np.median(last[:, 2]):8.3f}")
+    print(
+        f"{label:15}",
+        *(f"{kl:6.3f}" for kl in kls),
+        f"{abs(last[:, 1]).max():11.4f} {np.median(last[:, 2]):8.3f}",
+    )
 
 
 def draw_growth(steps, picture):
-    figure, axes = pyplot.subplots(1, len(steps), figsize=(2.1 * len(steps), 2.4), layout="constrained")
+    figure, axes = pyplot.subplots(
+        1, len(steps), figsize=(2.1 * len(steps), 2.4), layout="constrained"
+    )
     for number, (axis, log_q) in enumerate(zip(axes, steps, strict=True)):
-        axis.imshow(np.exp(log_q).reshape(len(AXIS), -1), extent=(-10, 10, -10, 10), origin="lower", cmap="Blues")
+        axis.imshow(
+            np.exp(log_q).reshape(len(AXIS), -1),
+            extent=(-10, 10, -10, 10),
+            origin="lower",
+            cmap="Blues",
+        )
         axis.plot(*draw_ring(0).T, ".", color="0.25", markersize=0.8)
-        axis.set(xlim=(-7, 7), ylim=(-7, 7), xticks=[], yticks=[], title=f"$Q_{number}$: KL {judge(log_q)[0]:.2f}")
+        axis.set(
+            xlim=(-7, 7),
+            ylim=(-7, 7),
+            xticks=[],
+            yticks=[],
+            title=f"$Q_{number}$: KL {judge(log_q)[0]:.2f}",
+        )
     figure.savefig(picture, dpi=90)
 
 
@@ -70,9 +92,14 @@ def main(seeds=3, picture="paper_ring.png"):
     print(f"{'median KL, round':15}", *(f"{t:6}" for t in range(1, 7)), "|log mass| covered")
     for activation, theirs in AUTHORS.items():
         print(f"{'authors, ' + activation:15}", *(f"{kl:6.3f}" for kl in theirs))
-        summarise(f"rerun, {activation}", [boost(seed, **authors_setup(activation)) for seed in range(seeds)])
+        summarise(
+            f"rerun, {activation}",
+            [boost(seed, **authors_setup(activation)) for seed in range(seeds)],
+        )
     summarise("defaults", [boost(seed) for seed in range(seeds)])
-    summarise("KDE", [[stats.gaussian_kde(draw_ring(seed).T).logpdf(GRID.T)] for seed in range(seeds)])
+    summarise(
+        "KDE", [[stats.gaussian_kde(draw_ring(seed).T).logpdf(GRID.T)] for seed in range(seeds)]
+    )
     draw_growth(boost(0, step=0.5)[:5], picture)
     print(f"Saved {picture}")
 

@@ -35,7 +35,9 @@ def main(picture="quickstart.png"):
         "today, with the fit as prior": run(q.as_prior(model), today).get_samples(),
         "both days at once": run(model, np.concatenate([yesterday, today])).get_samples(),
     }
-    figure, axes = pyplot.subplots(1, 3, figsize=(10, 3.4), sharex=True, sharey=True, layout="constrained")
+    figure, axes = pyplot.subplots(
+        1, 3, figsize=(10, 3.4), sharex=True, sharey=True, layout="constrained"
+    )
     for axis, (title, draws) in zip(axes, results.items(), strict=True):
         level = draws["a"] + draws["b"] ** 2
         print(f"{title:29} a + b^2 = {level.mean():.3f} ± {level.std():.3f}")

@@ -72,13 +72,19 @@ def main(host="numpyro", picture="sequential_updates.png"):
         q = fit(run(model if q is None else q.as_prior(model), y, number), model=model)
 
     truth = log_posterior(batches.ravel(), stats.norm.logpdf(GRID).sum(1))
-    results = {"all at once": truth, "ten fits": np.asarray(q.log_prob(GRID)), "ten Gaussians": passing_a_gaussian(batches)}
+    results = {
+        "all at once": truth,
+        "ten fits": np.asarray(q.log_prob(GRID)),
+        "ten Gaussians": passing_a_gaussian(batches),
+    }
     kls = {title: np.exp(truth) @ (truth - log_q) * CELL for title, log_q in results.items()}
     figure, axes = pyplot.subplots(1, 3, figsize=(10, 3.4), sharey=True, layout="constrained")
     for axis, (title, log_q) in zip(axes, results.items(), strict=True):
         print(f"{title:14} KL {kls[title]:.3f}")
         axis.contourf(AXIS, AXIS, np.exp(log_q).reshape(len(AXIS), -1), 12, cmap="Blues")
-        axis.set(title=f"{title}: KL {kls[title]:.2f}", xlabel="θ₂", xlim=(-2.5, 2.5), ylim=(-3, 2.5))
+        axis.set(
+            title=f"{title}: KL {kls[title]:.2f}", xlabel="θ₂", xlim=(-2.5, 2.5), ylim=(-3, 2.5)
+        )
     axes[0].set_ylabel("θ₁")
     figure.savefig(picture, dpi=90)
     return kls

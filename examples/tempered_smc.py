@@ -25,7 +25,11 @@ def model(y):
 
 def by_quadrature(y):
     a, b = np.meshgrid(*[np.linspace(-6, 6, 601)] * 2)
-    log_joint = stats.norm.logpdf(a) + stats.norm.logpdf(b) + sum(stats.norm.logpdf(v, a + b**2, 2) for v in y)
+    log_joint = (
+        stats.norm.logpdf(a)
+        + stats.norm.logpdf(b)
+        + sum(stats.norm.logpdf(v, a + b**2, 2) for v in y)
+    )
     return special.logsumexp(log_joint) + 2 * np.log(0.02)
 
 
@@ -37,10 +41,19 @@ def main():
         return log_density(model, (y,), {}, q.unflatten(row))[0] - q.log_prob(row)
 
     def independent_step(key, state, logdensity_fn):
-        return blackjax.irmh.build_kernel()(key, state, logdensity_fn, q.sample, lambda start, end: q.log_prob(end.position))
+        return blackjax.irmh.build_kernel()(
+            key, state, logdensity_fn, q.sample, lambda start, end: q.log_prob(end.position)
+        )
 
     smc = blackjax.adaptive_tempered_smc(
-        q.log_prob, log_ratio, independent_step, blackjax.irmh.init, {}, resampling.systematic, target_ess=0.8, num_mcmc_steps=3
+        q.log_prob,
+        log_ratio,
+        independent_step,
+        blackjax.irmh.init,
+        {},
+        resampling.systematic,
+        target_ess=0.8,
+        num_mcmc_steps=3,
     )
     key, start_key = jax.random.split(jax.random.key(0))
     state, step, log_evidence = smc.init(q.sample(start_key, (10_000,))), jax.jit(smc.step), 0.0
@@ -50,7 +63,9 @@ def main():
         log_evidence += float(info.log_likelihood_increment)
 
     spread = float(np.sqrt(state.weights @ q.unflatten(state.particles)["b"] ** 2))
-    print(f"log evidence {log_evidence:.3f}; by quadrature {by_quadrature(y):.3f}; sd of b {spread:.3f}")
+    print(
+        f"log evidence {log_evidence:.3f}; by quadrature {by_quadrature(y):.3f}; sd of b {spread:.3f}"
+    )
     return log_evidence, by_quadrature(y)
 
 

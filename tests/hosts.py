@@ -18,7 +18,10 @@ class Pyro:
 
         self.ppl, self.dist, self.xp, self.api = pyro, pyro.distributions, torch, pyro_fboost
         self.constraints, self.autoguide = pyro.distributions.constraints, pyro.infer.autoguide
-        self.Boosted, self.biject_to = pyro_fboost.BoostedDistribution, torch.distributions.biject_to
+        self.Boosted, self.biject_to = (
+            pyro_fboost.BoostedDistribution,
+            torch.distributions.biject_to,
+        )
         self.inits = self.autoguide
 
     def array(self, values):
@@ -37,7 +40,9 @@ class Pyro:
 
     def mcmc(self, model, *args, draws=300, warmup=150, seed=0, compile=True, **options):
         self.ppl.set_rng_seed(seed)
-        kernel = self.ppl.infer.NUTS(model, jit_compile=compile, ignore_jit_warnings=True, **options)
+        kernel = self.ppl.infer.NUTS(
+            model, jit_compile=compile, ignore_jit_warnings=True, **options
+        )
         run = self.ppl.infer.MCMC(kernel, draws, warmup, disable_progbar=True)
         run.run(*args)
         return run
@@ -50,7 +55,9 @@ class Pyro:
     def medians(self, model, guide, steps, rate=0.05):
         self.ppl.clear_param_store()
         self.ppl.set_rng_seed(0)
-        svi = self.ppl.infer.SVI(model, guide, self.ppl.optim.Adam({"lr": rate}), self.ppl.infer.Trace_ELBO())
+        svi = self.ppl.infer.SVI(
+            model, guide, self.ppl.optim.Adam({"lr": rate}), self.ppl.infer.Trace_ELBO()
+        )
         for _ in range(steps):
             svi.step()
         return guide.median()
@@ -84,7 +91,10 @@ class NumPyro:
         import numpyro_fboost
 
         self.jax, self.ppl, self.dist, self.xp = jax, numpyro, numpyro.distributions, jax.numpy
-        self.constraints, self.autoguide = numpyro.distributions.constraints, numpyro.infer.autoguide
+        self.constraints, self.autoguide = (
+            numpyro.distributions.constraints,
+            numpyro.infer.autoguide,
+        )
         self.api, self.Boosted = numpyro_fboost, numpyro_fboost.BoostedDistribution
         self.biject_to, self.inits = numpyro.distributions.biject_to, numpyro.infer
 
@@ -98,17 +108,23 @@ class NumPyro:
         return distribution.sample(self.jax.random.key(seed), shape)
 
     def gradient(self, function, values):
-        return self.numpy(self.jax.jit(self.jax.grad(lambda x: function(x).sum()))(self.array(values)))
+        return self.numpy(
+            self.jax.jit(self.jax.grad(lambda x: function(x).sum()))(self.array(values))
+        )
 
     def mcmc(self, model, *args, draws=2000, warmup=300, seed=0, compile=True, **options):
         infer = self.ppl.infer
-        run = infer.MCMC(infer.NUTS(model, **options), num_warmup=warmup, num_samples=draws, progress_bar=False)
+        run = infer.MCMC(
+            infer.NUTS(model, **options), num_warmup=warmup, num_samples=draws, progress_bar=False
+        )
         run.run(self.jax.random.key(seed), *args)
         return run
 
     def predictive(self, model, count, *args, posterior=None, parallel=True):
         size = {} if posterior else {"num_samples": count}
-        return self.ppl.infer.Predictive(model, posterior, parallel=parallel, **size)(self.jax.random.key(0), *args)
+        return self.ppl.infer.Predictive(model, posterior, parallel=parallel, **size)(
+            self.jax.random.key(0), *args
+        )
 
     def medians(self, model, guide, steps, rate=0.05):
         infer = self.ppl.infer

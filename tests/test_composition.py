@@ -58,17 +58,23 @@ def test_the_power_prior(host):
     precision = 0.8 / 4 + 0.2 * 4
     for tempered in (q.temper(0.2, host.dist.Normal(0.0, 2.0)), q.temper(0.2, model=model)):
         x, masses = along(host, tempered, -10, 12)
-        assert distance(masses, stats.norm.logpdf(x, 0.2 * 4 * 2 / precision, precision**-0.5)) < 0.02
+        assert (
+            distance(masses, stats.norm.logpdf(x, 0.2 * 4 * 2 / precision, precision**-0.5)) < 0.02
+        )
 
 
 def test_a_bare_power_acts_in_unconstrained_space(host):
     rows = np.random.default_rng(0).lognormal(1, 0.3, 20_000)
-    logs = np.log(draws(host, host.Boosted.fit(rows, support=host.constraints.positive).temper(0.25), 20_000))
+    logs = np.log(
+        draws(host, host.Boosted.fit(rows, support=host.constraints.positive).temper(0.25), 20_000)
+    )
     assert (logs.mean(), logs.std()) == pytest.approx((1, 0.6), abs=0.03)
 
 
 def test_a_small_power_of_heavy_tails_is_still_a_distribution(pyro_host):
-    q = pyro_host.Boosted.fit(TwoModes.draw(2000), base=pyro_host.dist.Cauchy(0.0, 2.0), rounds=0).temper(0.1)
+    q = pyro_host.Boosted.fit(
+        TwoModes.draw(2000), base=pyro_host.dist.Cauchy(0.0, 2.0), rounds=0
+    ).temper(0.1)
     assert mass(pyro_host, q, (-1e5, 1e5)) == pytest.approx(1, abs=0.02)
 
 
@@ -88,21 +94,35 @@ def test_robustify_lets_conflicting_data_win(host):
 
 
 def test_mix_is_exact_and_serves_as_a_prior(host, fitted):
-    parts = [fitted("modes"), host.Boosted.fit(np.random.default_rng(0).normal(6, 1, 500)), host.dist.Normal(0.0, 3.0)]
+    parts = [
+        fitted("modes"),
+        host.Boosted.fit(np.random.default_rng(0).normal(6, 1, 500)),
+        host.dist.Normal(0.0, 3.0),
+    ]
     q, x = host.api.mix(parts, [2, 1, 1]), np.linspace(-8, 10, 50)
-    expected = np.log(np.array([0.5, 0.25, 0.25]) @ np.exp([log_prob(host, part, x) for part in parts]))
+    expected = np.log(
+        np.array([0.5, 0.25, 0.25]) @ np.exp([log_prob(host, part, x) for part in parts])
+    )
     np.testing.assert_allclose(log_prob(host, q, x), expected, atol=1e-4)
     assert agreement(host, q, draws(host, q, 8000), (-12, 12)) > 1e-3
 
     def model():
         host.ppl.sample("y", host.dist.Normal(host.ppl.sample("x", q), 0.1), obs=host.array(6.0))
 
-    assert float(host.medians(model, host.autoguide.AutoDelta(model), 150)["x"]) == pytest.approx(6, abs=0.05)
+    assert float(host.medians(model, host.autoguide.AutoDelta(model), 150)["x"]) == pytest.approx(
+        6, abs=0.05
+    )
 
 
 def test_what_cannot_be_mixed(pyro_host, fitted_in):
     mix, q = pyro_host.api.mix, curved(pyro_host)
-    renamed = pyro_host.Boosted.fit(dict(zip("ba", np.random.default_rng(0).normal(size=(2, 50)), strict=True)))
-    for parts, weights, message in [([q, q], [1, -1], "weights"), ([q, renamed], None, "different sites"), ([q, fitted_in(pyro_host, "modes")], None, "columns")]:
+    renamed = pyro_host.Boosted.fit(
+        dict(zip("ba", np.random.default_rng(0).normal(size=(2, 50)), strict=True))
+    )
+    for parts, weights, message in [
+        ([q, q], [1, -1], "weights"),
+        ([q, renamed], None, "different sites"),
+        ([q, fitted_in(pyro_host, "modes")], None, "columns"),
+    ]:
         with pytest.raises(ValueError, match=message):
             mix(parts, weights)

@@ -63,7 +63,11 @@ def test_a_narrow_prior_far_from_zero_gives_the_conjugate_posterior(host, fitted
 
     def model():
         theta = host.ppl.sample("theta", q)
-        host.ppl.sample("y", host.dist.Normal(theta, host.array(noise)).to_event(1), obs=host.array([1002, 1.02e-3]))
+        host.ppl.sample(
+            "y",
+            host.dist.Normal(theta, host.array(noise)).to_event(1),
+            obs=host.array([1002, 1.02e-3]),
+        )
 
     theta = host.numpy(host.mcmc(model, compile=compile).get_samples()["theta"])
     assert (abs(theta.mean(0) - [1001, 1.01e-3]) < 0.15 * noise).all()
@@ -96,7 +100,10 @@ def test_every_init_strategy_starts_within_the_prior(host, fitted, strategy):
     assert (abs(start - [1000, 1e-3]) < [4, 4e-5]).all()
 
 
-@pytest.mark.parametrize("kind", ["AutoNormal", "AutoDiagonalNormal", "AutoMultivariateNormal", "AutoLowRankMultivariateNormal"])
+@pytest.mark.parametrize(
+    "kind",
+    ["AutoNormal", "AutoDiagonalNormal", "AutoMultivariateNormal", "AutoLowRankMultivariateNormal"],
+)
 def test_autoguides(host, fitted, kind):
     q = fitted("narrow")
 
@@ -104,7 +111,9 @@ def test_autoguides(host, fitted, kind):
         with host.ppl.plate("groups", 2):
             host.ppl.sample("theta", q)
 
-    median = host.numpy(host.medians(model, getattr(host.autoguide, kind)(model), 100, 0.02)["theta"])
+    median = host.numpy(
+        host.medians(model, getattr(host.autoguide, kind)(model), 100, 0.02)["theta"]
+    )
     assert (abs(median - [1000, 1e-3]) < [0.7, 0.7e-5]).all()
 
 
@@ -143,18 +152,25 @@ def test_float_type_follows_the_host(host):
         double = host.Boosted.fit(rows.astype(np.float32))
         x = host.draw(double, (5,))
         assert x.dtype == double.log_prob(x).dtype == single.log_prob(x).dtype == host.xp.float64
-        np.testing.assert_allclose(host.numpy(double.log_prob(x)), host.numpy(single.log_prob(x)), atol=1e-3)
+        np.testing.assert_allclose(
+            host.numpy(double.log_prob(x)), host.numpy(single.log_prob(x)), atol=1e-3
+        )
 
 
 def test_the_seed_decides_the_fit_and_global_state_is_left_alone(host):
     import torch
 
     def state():
-        return pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().numpy(), np.geterr()))
+        return pickle.dumps(
+            (random.getstate(), np.random.get_state(), torch.get_rng_state().numpy(), np.geterr())
+        )
 
     rows, before = TwoModes.draw(600), state()
     original = rows.copy()
-    fits = [host.Boosted.fit(rows, base=host.dist.Normal(0.0, 3.0), rounds=1, seed=seed) for seed in (1, 1, 2)]
+    fits = [
+        host.Boosted.fit(rows, base=host.dist.Normal(0.0, 3.0), rounds=1, seed=seed)
+        for seed in (1, 1, 2)
+    ]
     assert state() == before
     np.testing.assert_array_equal(rows, original)
     first, again, other = (log_prob(host, q, rows) for q in fits)
@@ -165,7 +181,9 @@ def test_the_seed_decides_the_fit_and_global_state_is_left_alone(host):
 @pytest.mark.parametrize("name", ["modes", "funnel", "bounded"])
 def test_both_hosts_give_the_same_fit(pyro_host, numpyro_host, fitted_in, name):
     x = draws(pyro_host, fitted_in(pyro_host, name), 200)
-    in_pyro, in_numpyro = (log_prob(host, fitted_in(host, name), x) for host in (pyro_host, numpyro_host))
+    in_pyro, in_numpyro = (
+        log_prob(host, fitted_in(host, name), x) for host in (pyro_host, numpyro_host)
+    )
     np.testing.assert_allclose(in_pyro, in_numpyro, atol=1e-3)
 
 

@@ -40,7 +40,9 @@ def test_a_network_draws_from_its_own_density(host, fitted):
     q = fitted("funnel")
     assert "network" in q.report.base
     rows = draws(host, q, 40_000)
-    log_p = stats.norm.logpdf(rows[:, 0], 0, 3) + stats.norm.logpdf(rows[:, 1:], 0, np.exp(rows[:, :1] / 2)).sum(1)
+    log_p = stats.norm.logpdf(rows[:, 0], 0, 3) + stats.norm.logpdf(
+        rows[:, 1:], 0, np.exp(rows[:, :1] / 2)
+    ).sum(1)
     assert np.exp(log_p - log_prob(host, q, rows)).mean() == pytest.approx(1, abs=0.015)
 
 
@@ -64,8 +66,12 @@ def test_gradients_agree_with_finite_differences(host, fitted, name):
     x = draws(host, q, 50)
     with host.float64():
         steps = 1e-6 * np.eye(x.shape[1])
-        numeric = [(log_prob(host, q, x + step) - log_prob(host, q, x - step)) / 2e-6 for step in steps]
-        np.testing.assert_allclose(host.gradient(q.log_prob, x), np.transpose(numeric), rtol=1e-3, atol=1e-3)
+        numeric = [
+            (log_prob(host, q, x + step) - log_prob(host, q, x - step)) / 2e-6 for step in steps
+        ]
+        np.testing.assert_allclose(
+            host.gradient(q.log_prob, x), np.transpose(numeric), rtol=1e-3, atol=1e-3
+        )
 
 
 @pytest.mark.parametrize("name", ["ring", "modes", "funnel", "narrow"])
@@ -91,7 +97,9 @@ def test_outside_the_support_it_is_minus_infinity(host, fitted):
 def test_a_million_bounded_draws_have_a_finite_log_prob(host):
     rng = np.random.default_rng(0)
     rows = np.column_stack([rng.beta(0.5, 0.5, 1200), 5 + rng.exponential(1, 1200) ** 2])
-    q = host.Boosted.fit(rows, support=[host.constraints.unit_interval, host.constraints.greater_than(5.0)], rounds=0)
+    q = host.Boosted.fit(
+        rows, support=[host.constraints.unit_interval, host.constraints.greater_than(5.0)], rounds=0
+    )
     drawn = host.draw(q, (1_000_000,))
     assert np.isfinite(host.numpy(q.log_prob(drawn))).all()
     assert (host.numpy(drawn).min(0) > [0, 5]).all()
@@ -127,7 +135,9 @@ def test_a_classifier_cannot_hide_mass_where_no_negative_lands(host):
     centres = rng.normal(0, 4, (5, 6))
 
     def truth(rows):
-        return special.logsumexp(stats.norm.logpdf(rows[:, None], centres, 0.5).sum(-1), axis=1) - np.log(5)
+        return special.logsumexp(
+            stats.norm.logpdf(rows[:, None], centres, 0.5).sum(-1), axis=1
+        ) - np.log(5)
 
     def draw(count):
         return centres[rng.integers(5, size=count)] + rng.normal(0, 0.5, (count, 6))

@@ -43,7 +43,9 @@ def _arviz():
 def test_every_container_gives_the_same_fit(host, make):
     q, rows = host.Boosted.fit(make()), np.column_stack([A, B])
     assert q.names == ["a", "b"]
-    np.testing.assert_array_equal(log_prob(host, q, rows), log_prob(host, host.Boosted.fit(rows), rows))
+    np.testing.assert_array_equal(
+        log_prob(host, q, rows), log_prob(host, host.Boosted.fit(rows), rows)
+    )
 
 
 @pytest.mark.parametrize("scale", [1e-250, 1, 1e250])
@@ -70,9 +72,13 @@ def test_an_autocorrelated_chain_is_not_memorised(host):
     assert log_prob(host, host.Boosted.fit(chain), fresh).mean() > gaussian - 0.03
 
 
-@pytest.mark.parametrize("arrange", [np.sort, lambda rows: rows[np.argsort(rows > -1, kind="stable")]])
+@pytest.mark.parametrize(
+    "arrange", [np.sort, lambda rows: rows[np.argsort(rows > -1, kind="stable")]]
+)
 def test_sorted_rows(host, arrange):
-    assert kl(host, TwoModes.log_prob, host.Boosted.fit(arrange(TwoModes.draw(4000))), (-8, 8)) < 0.005
+    assert (
+        kl(host, TwoModes.log_prob, host.Boosted.fit(arrange(TwoModes.draw(4000))), (-8, 8)) < 0.005
+    )
 
 
 @pytest.mark.parametrize("step", [0.01, 0.1, 0.5])
@@ -86,7 +92,9 @@ def test_counts_give_no_spikes(host):
     q = host.Boosted.fit(counts, support=host.constraints.nonnegative)
     values = np.arange(1, 7)
     for offset in (-0.25, 0, 0.25):
-        np.testing.assert_allclose(log_prob(host, q, values + offset), stats.poisson.logpmf(values, 3), atol=0.35)
+        np.testing.assert_allclose(
+            log_prob(host, q, values + offset), stats.poisson.logpmf(values, 3), atol=0.35
+        )
 
 
 def test_rows_exactly_on_a_bound(host):
@@ -97,7 +105,10 @@ def test_rows_exactly_on_a_bound(host):
 
 
 def test_thirty_rows(host):
-    kls = [standard_kl(host, host.Boosted.fit(np.random.default_rng(seed).normal(size=30))) for seed in range(20)]
+    kls = [
+        standard_kl(host, host.Boosted.fit(np.random.default_rng(seed).normal(size=30)))
+        for seed in range(20)
+    ]
     assert np.mean(kls) < 0.07
 
 
@@ -119,17 +130,25 @@ def test_a_small_far_mode_is_no_outlier(host):
 @pytest.mark.parametrize("positive", [False, True])
 def test_any_scale(host, scale, positive):
     rows, support = TwoModes.draw(1000) + 10, host.constraints.positive if positive else None
-    plain, scaled = (host.Boosted.fit(rows * factor, support=support, rounds=0) for factor in (1, scale))
-    np.testing.assert_allclose(log_prob(host, scaled, rows * scale) + np.log(scale), log_prob(host, plain, rows), atol=0.02)
+    plain, scaled = (
+        host.Boosted.fit(rows * factor, support=support, rounds=0) for factor in (1, scale)
+    )
+    np.testing.assert_allclose(
+        log_prob(host, scaled, rows * scale) + np.log(scale), log_prob(host, plain, rows), atol=0.02
+    )
 
 
 def test_a_column_beyond_float32(pyro_host, numpyro_host):
     data = {"tc": 1126259462.4 + 0.01 * A, "mass": 30 + B}
     with pytest.raises(ValueError, match=r"tc .*enable_x64"):
         numpyro_host.Boosted.fit(data)
-    assert draws(pyro_host, pyro_host.Boosted.fit(data), 4000)[:, 0].std() == pytest.approx(0.01, rel=0.1)
+    assert draws(pyro_host, pyro_host.Boosted.fit(data), 4000)[:, 0].std() == pytest.approx(
+        0.01, rel=0.1
+    )
     with numpyro_host.float64():
-        assert draws(numpyro_host, numpyro_host.Boosted.fit(data), 4000)[:, 0].std() == pytest.approx(0.01, rel=0.1)
+        assert draws(numpyro_host, numpyro_host.Boosted.fit(data), 4000)[
+            :, 0
+        ].std() == pytest.approx(0.01, rel=0.1)
 
 
 @pytest.mark.parametrize(
@@ -140,13 +159,25 @@ def test_a_column_beyond_float32(pyro_host, numpyro_host):
         ({"a": A, "b": np.where(B > 2, np.nan, B)}, {}, "b: NaN.*Drop"),
         (np.column_stack([A, np.where(B > 2, np.inf, B)]), {}, "column 1: NaN or infinite"),
         (pd.DataFrame({"a": pd.array([*A[1:], None], dtype="Float64")}), {}, "a: NaN"),
-        ({"a": A, "b": np.ones(200), "c": 3 * A + 1}, {}, r"b: constant.*c: an exact linear function of a.*Drop \['b', 'c'\]"),
+        (
+            {"a": A, "b": np.ones(200), "c": 3 * A + 1},
+            {},
+            r"b: constant.*c: an exact linear function of a.*Drop \['b', 'c'\]",
+        ),
         ({"p": RNG.dirichlet([2, 3, 4], 200).astype(np.float32)}, {}, r"p\[2\].*simplex"),
         ({"a": A, "k": RNG.integers(4, size=200)}, {}, "k: fewer than 5"),
         ({"a": A, "flag": B > 0}, {}, "flag.*Drop"),
         (pd.DataFrame({"a": A, "note": ["x"] * 200}), {}, "note.*text"),
-        (pd.DataFrame({"a": A, "level": pd.Categorical(np.arange(200) % 9)}), {}, "level.*categories"),
-        (pl.DataFrame({"a": A, "kind": pl.Series(["u", "v"] * 100, dtype=pl.Categorical)}), {}, "kind"),
+        (
+            pd.DataFrame({"a": A, "level": pd.Categorical(np.arange(200) % 9)}),
+            {},
+            "level.*categories",
+        ),
+        (
+            pl.DataFrame({"a": A, "kind": pl.Series(["u", "v"] * 100, dtype=pl.Categorical)}),
+            {},
+            "kind",
+        ),
         (pd.DataFrame(np.column_stack([A, B]), columns=["a", "a"]), {}, "Several columns"),
         ({"a": A, "b": B[:50]}, {}, "different numbers of draws"),
         ({"a": [[1.0, 2.0], [3.0]]}, {}, "differ in length"),
@@ -174,7 +205,9 @@ def test_rows_outside_the_support_are_refused(host):
 
 def test_a_product_of_positive_columns_is_refused(host):
     with pytest.raises(ValueError, match=r"Drop \['c'\]"):
-        host.Boosted.fit({"a": np.exp(A), "b": np.exp(B), "c": np.exp(A + B)}, support=host.constraints.positive)
+        host.Boosted.fit(
+            {"a": np.exp(A), "b": np.exp(B), "c": np.exp(A + B)}, support=host.constraints.positive
+        )
 
 
 def test_a_path_is_refused(host):

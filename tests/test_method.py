@@ -24,7 +24,9 @@ class Quadratic:
 
     def logit(self, parameters, rows):
         mean, scale, other_mean, other_scale = parameters
-        return 0.5 * (((rows - other_mean) / other_scale) ** 2 - ((rows - mean) / scale) ** 2).sum(-1)
+        return 0.5 * (((rows - other_mean) / other_scale) ** 2 - ((rows - mean) / scale) ** 2).sum(
+            -1
+        )
 
 
 def test_the_papers_ring_from_a_far_base(host):
@@ -42,7 +44,14 @@ def test_the_papers_ring_from_a_far_base(host):
 def test_each_divergence_recovers_a_known_ratio(host, divergence):
     rows = np.random.default_rng(0).normal(0.6, 1, 10_000)
     learner = fboost.Network(widths=(16,), waves=0, hints=False)
-    q = host.Boosted.fit(rows, base=host.dist.Normal(0.0, 1.0), divergence=divergence, rounds=1, step=1, learner=learner)
+    q = host.Boosted.fit(
+        rows,
+        base=host.dist.Normal(0.0, 1.0),
+        divergence=divergence,
+        rounds=1,
+        step=1,
+        learner=learner,
+    )
     x = np.linspace(-1, 1.6, 30)
     truth = stats.norm.logpdf(x, 0.6, 1) - stats.norm.logpdf(x)
     np.testing.assert_allclose(host.numpy(q.log_factors(host.array(x)))[:, 0], truth, atol=0.15)
@@ -52,7 +61,9 @@ def test_each_divergence_recovers_a_known_ratio(host, divergence):
 def test_each_divergence_is_stable_when_the_classes_barely_overlap(pyro_host, divergence):
     host, rows = pyro_host, np.random.default_rng(0).normal(4, 0.3, 600)
     learner = fboost.Network(widths=(8,), bound=20, waves=0)
-    q = host.Boosted.fit(rows, base=host.dist.Normal(0.0, 1.0), divergence=divergence, rounds=2, learner=learner)
+    q = host.Boosted.fit(
+        rows, base=host.dist.Normal(0.0, 1.0), divergence=divergence, rounds=2, learner=learner
+    )
     assert mass(host, q, LINE) == pytest.approx(1, abs=0.01)
     assert log_prob(host, q, rows).mean() > log_prob(host, q.base, rows).mean() + 3
 
@@ -60,7 +71,13 @@ def test_each_divergence_is_stable_when_the_classes_barely_overlap(pyro_host, di
 def test_the_papers_step_keeps_its_guarantees(host):
     bound = 1.5
     learner = fboost.Network(widths=(16, 16), bound=bound, waves=4, hints=False)
-    q = host.Boosted.fit(TwoModes.draw(4000), base=host.dist.Normal(0.0, 3.0), step="theory", rounds=4, learner=learner)
+    q = host.Boosted.fit(
+        TwoModes.draw(4000),
+        base=host.dist.Normal(0.0, 3.0),
+        step="theory",
+        rounds=4,
+        learner=learner,
+    )
     x, width = grid(LINE)
     log_p, log_q = TwoModes.log_prob(x), log_prob(host, q.base, x)
     p, logits = np.exp(log_p) * width, host.numpy(q.log_factors(host.array(x))).T
@@ -104,7 +121,9 @@ def test_boosting_continues_from_an_earlier_fit(host):
     rows = TwoModes.draw(3000)
     first = host.Boosted.fit(rows, base="gaussian", rounds=1, step=0.3)
     second = host.Boosted.fit(rows, base=first, rounds=1)
-    np.testing.assert_allclose(log_prob(host, second.base, rows), log_prob(host, first, rows), atol=1e-4)
+    np.testing.assert_allclose(
+        log_prob(host, second.base, rows), log_prob(host, first, rows), atol=1e-4
+    )
     assert kl(host, TwoModes.log_prob, second, LINE) < kl(host, TwoModes.log_prob, first, LINE) / 3
     assert mass(host, second, LINE) == pytest.approx(1, abs=0.015)
     assert agreement(host, second, draws(host, second, 8000), LINE) > 1e-3
@@ -120,7 +139,9 @@ def _flow(host):
     from flowjax.experimental.numpyro import distribution_to_numpyro
     from flowjax.flows import masked_autoregressive_flow
 
-    flow = masked_autoregressive_flow(host.jax.random.key(0), base_dist=Normal(host.xp.zeros(2)), flow_layers=1)
+    flow = masked_autoregressive_flow(
+        host.jax.random.key(0), base_dist=Normal(host.xp.zeros(2)), flow_layers=1
+    )
     return distribution_to_numpyro(flow)
 
 
@@ -137,7 +158,9 @@ def _autoguide(host):
     host.medians(model, guide, 1)
     if host.name == "pyro":
         return guide.get_posterior()
-    return guide.get_posterior({"auto_loc": host.xp.zeros(2), "auto_scale_tril": 1.5 * host.xp.eye(2)})
+    return guide.get_posterior(
+        {"auto_loc": host.xp.zeros(2), "auto_scale_tril": 1.5 * host.xp.eye(2)}
+    )
 
 
 @pytest.mark.parametrize("make", [_flow, _mixture, _autoguide])
@@ -152,7 +175,9 @@ def test_any_base(host, make):
 def test_a_base_lends_its_support_or_is_cut_to_the_declared_one(host):
     rows = np.random.default_rng(0).gamma(3, 0.5, 1000)
     lent = host.Boosted.fit(rows, base=host.dist.Exponential(1.0), rounds=1)
-    cut = host.Boosted.fit(rows, base=host.dist.Normal(0.0, 2.0), support=host.constraints.positive, rounds=1)
+    cut = host.Boosted.fit(
+        rows, base=host.dist.Normal(0.0, 2.0), support=host.constraints.positive, rounds=1
+    )
     for q in (lent, cut, cut.base):
         assert mass(host, q, (0, 20)) == pytest.approx(1, abs=0.012)
         assert log_prob(host, q, [-1.0]) == -np.inf
@@ -220,7 +245,15 @@ def test_plot_keeps_names_as_text(pyro_host, fitted_in):
 
 
 @pytest.mark.parametrize(
-    "option", [{"divergence": "js"}, {"step": -1}, {"step": "big"}, {"rounds": -1}, {"sampler": "hmc"}, {"base": "flow"}]
+    "option",
+    [
+        {"divergence": "js"},
+        {"step": -1},
+        {"step": "big"},
+        {"rounds": -1},
+        {"sampler": "hmc"},
+        {"base": "flow"},
+    ],
 )
 def test_a_wrong_option_is_named(pyro_host, option):
     with pytest.raises(ValueError, match=next(iter(option))):

@@ -45,7 +45,9 @@ def test_pyro_hierarchical_guide_uses_the_mean(pyro_host, fitted_in):
 def test_jax_draws_under_jit_and_vmap(numpyro_host, fitted_in):
     jax, q = numpyro_host.jax, fitted_in(numpyro_host, "modes")
     drawn = jax.jit(jax.vmap(q.sample))(jax.random.split(jax.random.key(0), 4000))
-    assert float((drawn < -1).mean()) == pytest.approx((draws(numpyro_host, q, 40_000) < -1).mean(), abs=0.025)
+    assert float((drawn < -1).mean()) == pytest.approx(
+        (draws(numpyro_host, q, 40_000) < -1).mean(), abs=0.025
+    )
     slope = jax.grad(lambda scale: scale * q.sample(jax.random.key(1)))(2.0)
     assert slope == q.sample(jax.random.key(1))
 
@@ -90,7 +92,9 @@ def test_numpyro_scan_with_a_plate(numpyro_host, fitted_in):
     theta = host.numpy(host.mcmc(model, draws=200, warmup=100).get_samples()["theta"])
     assert theta.shape == (200, 4, 3, 2)
     np.testing.assert_allclose(theta.mean((0, 1, 2)), [2, 2 / 3], rtol=0.06)
-    assert host.log_joint(model, {"theta": theta[0]}) == pytest.approx(log_prob(host, q, theta[0]).sum(), abs=1e-3)
+    assert host.log_joint(model, {"theta": theta[0]}) == pytest.approx(
+        log_prob(host, q, theta[0]).sum(), abs=1e-3
+    )
 
 
 def test_numpyro_vmap_over_and_mixtures(numpyro_host, fitted_in):
@@ -101,7 +105,9 @@ def test_numpyro_vmap_over_and_mixtures(numpyro_host, fitted_in):
     mapped = host.jax.vmap(lambda q, x: q.log_prob(x), in_axes=(vmap_over(q), 0))(q, x)
     np.testing.assert_allclose(mapped, q.log_prob(x), atol=1e-5)
     parts = [q, host.dist.Normal(0.0, 1.0)]
-    mixture = host.dist.MixtureGeneral(host.dist.Categorical(host.array([0.5, 0.5])), parts, support=host.constraints.real)
+    mixture = host.dist.MixtureGeneral(
+        host.dist.Categorical(host.array([0.5, 0.5])), parts, support=host.constraints.real
+    )
     expected = np.logaddexp(*(part.log_prob(x) for part in parts)) - np.log(2)
     np.testing.assert_allclose(mixture.log_prob(x), expected, atol=1e-5)
 
@@ -120,9 +126,14 @@ def test_jax_sharded_arrays(numpyro_host, fitted_in):
     assert float((drawn < -1).mean()) == pytest.approx(0.3, abs=0.04)
 
     def model(y):
-        host.ppl.sample("y", host.dist.Normal(host.ppl.sample("x", host.dist.Normal(0, 3)), 20), obs=y)
+        host.ppl.sample(
+            "y", host.dist.Normal(host.ppl.sample("x", host.dist.Normal(0, 3)), 20), obs=y
+        )
 
-    plain, sharded = (host.api.importance_sample(model, q, 2000, (y,)) for y in (x[:64], jax.device_put(x[:64], by_row)))
+    plain, sharded = (
+        host.api.importance_sample(model, q, 2000, (y,))
+        for y in (x[:64], jax.device_put(x[:64], by_row))
+    )
     assert sharded.log_evidence == pytest.approx(plain.log_evidence, abs=1e-3)
 
 

@@ -38,15 +38,22 @@ ALL = ("mu", "tau", "theta")
 def test_the_joint_replaces_the_priors_once_and_leaves_the_rest(host):
     values, y = {"mu": 3.0, "tau": 0.9, "theta": np.arange(4) + 3.1}, np.arange(4.0)
     likelihood = stats.norm.logpdf(y, values["theta"]).sum()
-    for sites, rest in [(ALL, 0), (("tau", "mu"), stats.norm.logpdf(values["theta"], 3, 0.9).sum())]:
+    for sites, rest in [
+        (ALL, 0),
+        (("tau", "mu"), stats.norm.logpdf(values["theta"], 3, 0.9).sum()),
+    ]:
         q = carried(host, sites)
         expected = float(q.log_prob(q.flatten(values))) + rest + likelihood
-        assert host.log_joint(q.as_prior(schools), values, host, host.array(y)) == pytest.approx(expected, abs=1e-3)
+        assert host.log_joint(q.as_prior(schools), values, host, host.array(y)) == pytest.approx(
+            expected, abs=1e-3
+        )
 
 
 @pytest.mark.parametrize("parallel", [False, True])
 def test_the_prior_predictive_draws_jointly_under_the_original_names(host, parallel):
-    found = host.predictive(carried(host, ALL).as_prior(functools.partial(schools, host)), 400, parallel=parallel)
+    found = host.predictive(
+        carried(host, ALL).as_prior(functools.partial(schools, host)), 400, parallel=parallel
+    )
     assert set(found) == {*ALL, "twice", "y"}
     mu, tau, theta = (host.numpy(found[name]).reshape(400, -1) for name in ALL)
     assert np.corrcoef(mu[:, 0], np.log(tau[:, 0]))[0, 1] == pytest.approx(0.93, abs=0.03)
@@ -72,7 +79,9 @@ def test_a_run_is_fitted_used_and_fitted_again(host):
     covariance = np.linalg.inv(x.T @ x + np.eye(2) / 9)
     for second in (host.Boosted.fit(run, model=model), host.Boosted.fit(run)):
         assert second.names == ["intercept", "slope"]
-        assert (abs(host.numpy(second.mean) - covariance @ x.T @ y) < 0.25 * np.diag(covariance) ** 0.5).all()
+        assert (
+            abs(host.numpy(second.mean) - covariance @ x.T @ y) < 0.25 * np.diag(covariance) ** 0.5
+        ).all()
         np.testing.assert_allclose(host.numpy(second.variance), np.diag(covariance), rtol=0.3)
 
 
@@ -83,7 +92,10 @@ def test_positive_simplex_and_plated_sites_under_nuts(host):
             host.ppl.sample("shares", host.dist.Dirichlet(host.array([1, 1, 1])))
 
     rng = np.random.default_rng(0)
-    data = {"scale": rng.lognormal(4, 0.1, 600), "shares": np.stack([rng.dirichlet(a, 600) for a in ([20, 20, 60], [50, 30, 20])], 1)}
+    data = {
+        "scale": rng.lognormal(4, 0.1, 600),
+        "shares": np.stack([rng.dirichlet(a, 600) for a in ([20, 20, 60], [50, 30, 20])], 1),
+    }
     q = host.Boosted.fit(data, model=model)
 
     def by_name():
@@ -92,12 +104,16 @@ def test_positive_simplex_and_plated_sites_under_nuts(host):
     for used in (q.as_prior(model), by_name):
         found = host.mcmc(used).get_samples()
         for name, values in data.items():
-            assert (abs(host.numpy(found[name]).mean(0) - values.mean(0)) < 0.25 * values.std(0)).all()
+            assert (
+                abs(host.numpy(found[name]).mean(0) - values.mean(0)) < 0.25 * values.std(0)
+            ).all()
             np.testing.assert_allclose(host.numpy(found[name]).std(0), values.std(0), rtol=0.25)
 
 
 def test_an_autoguide_under_the_replaced_prior(host):
-    model = carried(host, ALL).as_prior(functools.partial(schools, host, host.array(np.arange(4) + 3.0)))
+    model = carried(host, ALL).as_prior(
+        functools.partial(schools, host, host.array(np.arange(4) + 3.0))
+    )
     medians = host.medians(model, host.autoguide.AutoNormal(model), 600, 0.008)
     np.testing.assert_allclose(host.numpy(medians["theta"]), np.arange(4) + 3, atol=0.25)
 
@@ -107,7 +123,9 @@ def test_some_sites_carry_to_a_model_of_another_size(host):
     assert host.predictive(functools.partial(model, host, None, 7), 400)["theta"].shape == (400, 7)
     twin = pickle.loads(pickle.dumps(model))
     values = {"mu": 3.0, "tau": 1.0, "theta": np.zeros(4)}
-    assert host.log_joint(twin, values, host, host.array([0] * 4)) == host.log_joint(model, values, host, host.array([0] * 4))
+    assert host.log_joint(twin, values, host, host.array([0] * 4)) == host.log_joint(
+        model, values, host, host.array([0] * 4)
+    )
 
 
 def test_bounds_are_the_models_and_never_guessed_from_the_draws(host):
@@ -128,12 +146,16 @@ def test_a_fit_wider_than_the_models_support_is_cut_to_it(host):
     q = host.Boosted.fit({"scale": np.random.default_rng(0).normal(0, 1, 2000)})
     prior = q.as_prior(model)
     assert host.numpy(host.predictive(prior, 400)["scale"]).min() > 0
-    assert host.log_joint(prior, {"scale": 1.0}) == pytest.approx(stats.halfnorm.logpdf(1), abs=0.06)
+    assert host.log_joint(prior, {"scale": 1.0}) == pytest.approx(
+        stats.halfnorm.logpdf(1), abs=0.06
+    )
 
 
 def test_long_tails_are_kept(pyro_host):
     rows, fresh = np.random.default_rng(0).standard_t(3, (2, 6000))
-    assert (stats.t.logpdf(fresh, 3) - log_prob(pyro_host, pyro_host.Boosted.fit(rows), fresh)).mean() < 0.01
+    assert (
+        stats.t.logpdf(fresh, 3) - log_prob(pyro_host, pyro_host.Boosted.fit(rows), fresh)
+    ).mean() < 0.01
 
 
 def test_a_model_that_does_not_match_is_a_clear_error(host):
@@ -148,7 +170,11 @@ def test_a_model_that_does_not_match_is_a_clear_error(host):
     original = functools.partial(schools, host)
     for sites, model, message in [
         (ALL, other, r"no latent site \['tau', 'theta'\]"),
-        (ALL, functools.partial(original, size=5), r"'theta' has shape \(5,\) in the model, but \(4,\)"),
+        (
+            ALL,
+            functools.partial(original, size=5),
+            r"'theta' has shape \(5,\) in the model, but \(4,\)",
+        ),
         (("tau", "mu"), plated, r"'mu' has shape \(3,\)"),
         (("mu", "theta"), original, r"'theta' depends on \['tau'\]"),
     ]:
@@ -171,5 +197,7 @@ def test_discrete_sites_and_moving_supports_are_refused(host):
         host.Boosted.fit(data, model=model, sites=["top", "x"])
     with pytest.raises(ValueError, match=r"'k' is discrete.*sites="):
         host.Boosted.fit(data, model=model, sites=["top", "k"])
-    declared = host.Boosted.fit(data, model=model, sites=["top", "x"], support={"x": host.constraints.positive})
+    declared = host.Boosted.fit(
+        data, model=model, sites=["top", "x"], support={"x": host.constraints.positive}
+    )
     assert declared.names == ["top", "x"]

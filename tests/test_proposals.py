@@ -49,8 +49,12 @@ def test_the_standard_error_covers_the_truth_as_often_as_it_claims(pyro_host):
     host, rng = pyro_host, np.random.default_rng(0)
     model, args, _ = solved(host)
     rough = host.Boosted.fit({"mu": rng.normal(1, 1, 500), "theta": rng.normal(1.4, 1.1, (500, 3))})
-    results = [host.api.importance_sample(model, rough, 2000, args, seed=seed) for seed in range(150)]
-    errors = np.array([(result.log_evidence - LOG_EVIDENCE) / result.log_evidence_se for result in results])
+    results = [
+        host.api.importance_sample(model, rough, 2000, args, seed=seed) for seed in range(150)
+    ]
+    errors = np.array(
+        [(result.log_evidence - LOG_EVIDENCE) / result.log_evidence_se for result in results]
+    )
     assert (abs(errors) < 1).mean() == pytest.approx(0.68, abs=0.11)
     assert (abs(errors) < 2).mean() > 0.9
 
@@ -83,7 +87,9 @@ def test_a_poor_proposal_is_flagged(host):
 
 def test_a_student_t_target(host):
     truth = host.dist.StudentT(3.0, 5.0, 2.0)
-    q = host.Boosted.fit_target(lambda x: truth.log_prob(x) + 7, base=host.dist.Normal(0.0, 10.0), rounds=0)
+    q = host.Boosted.fit_target(
+        lambda x: truth.log_prob(x) + 7, base=host.dist.Normal(0.0, 10.0), rounds=0
+    )
     result = host.api.importance_sample(lambda x: truth.log_prob(x) + 7, q, 20_000)
     assert result.reliable
     assert result.log_evidence == pytest.approx(7, abs=0.01)
@@ -97,7 +103,9 @@ def test_robustify_finds_a_mode_that_the_draws_missed(host):
 
     q = host.Boosted.fit(np.random.default_rng(0).normal(size=2000))
     one_mode = 0.5 * np.log(2 * np.pi)
-    assert host.api.importance_sample(two_modes, q, 20_000).log_evidence == pytest.approx(one_mode, abs=0.01)
+    assert host.api.importance_sample(two_modes, q, 20_000).log_evidence == pytest.approx(
+        one_mode, abs=0.01
+    )
     result = host.api.importance_sample(two_modes, q.robustify(0.3), 50_000)
     assert result.log_evidence == pytest.approx(one_mode + np.log(2), abs=0.05)
     assert (host.numpy(result.resample(4000)) > 6).mean() == pytest.approx(0.5, abs=0.04)
@@ -111,9 +119,9 @@ def test_the_models_prior_defends_a_proposal_by_default(host):
     x = np.linspace(-9, 9, 2001)
     truth = np.log(integrate.trapezoid(stats.norm.pdf(x, 0, 3) * stats.norm.pdf(16, x**2, 4), x))
     one_side = host.Boosted.fit({"x": np.random.default_rng(0).normal(3.8, 0.6, 500)})
-    with pytest.warns(RuntimeWarning, match="worth only"):
-        result = host.api.importance_sample(model, one_side, 100_000)
-    assert result.log_evidence == pytest.approx(truth, abs=0.1)
+    result = host.api.importance_sample(model, one_side, 50_000)
+    assert result.reliable
+    assert result.log_evidence == pytest.approx(truth, abs=0.04)
 
 
 def test_fit_target_weighs_separate_modes(host):
@@ -124,7 +132,9 @@ def test_fit_target_weighs_separate_modes(host):
         terms = log_weights - 4 * ((x - placed) ** 2).sum(-1)
         return host.xp.logaddexp(host.xp.logaddexp(terms[0], terms[1]), terms[2])
 
-    q = host.Boosted.fit_target(log_density, base=host.dist.Normal(host.array([0, 0]), 6.0), rounds=0)
+    q = host.Boosted.fit_target(
+        log_density, base=host.dist.Normal(host.array([0, 0]), 6.0), rounds=0
+    )
     near = ((draws(host, q, 8000)[:, None] - centres) ** 2).sum(-1) < 4
     np.testing.assert_allclose(near.mean(0), weights, atol=0.03)
 
@@ -136,7 +146,9 @@ def test_the_budget_is_kept(pyro_host):
         seen.append(float(x[0].detach()))  # which also rules out vmap
         return -0.5 * ((x - 2) ** 2).sum()
 
-    q = host.Boosted.fit_target(log_density, base=host.dist.Normal(host.array([0, 0]), 3.0), max_evaluations=6000)
+    q = host.Boosted.fit_target(
+        log_density, base=host.dist.Normal(host.array([0, 0]), 3.0), max_evaluations=6000
+    )
     assert len(seen) == pytest.approx(q.report.model_evaluations, rel=0.05)
     assert q.report.model_evaluations <= 6000
     np.testing.assert_allclose(np.median(draws(host, q, 4000), axis=0), 2, atol=0.15)
@@ -150,7 +162,9 @@ def test_a_pyro_model_that_does_not_broadcast(pyro_host):
         total = host.ppl.sample("total", host.dist.Normal(pair.sum(), 1.0))
         host.ppl.sample("y", host.dist.Normal(total, 1.0), obs=host.array(1.0))
 
-    result = host.api.importance_sample(model, host.Boosted.fit_target(model), 10_000, defensive=0.3)
+    result = host.api.importance_sample(
+        model, host.Boosted.fit_target(model), 10_000, defensive=0.3
+    )
     assert result.log_evidence == pytest.approx(stats.norm.logpdf(1, 0, 2), abs=0.02)
 
 
@@ -174,13 +188,24 @@ def test_the_guide_in_pyros_machinery(pyro_host):
     host.ppl.set_rng_seed(0)
     weighted = infer.Importance(model, guide, num_samples=200).run(*args)
     assert float(weighted.get_log_normalizer()) == pytest.approx(LOG_EVIDENCE, abs=0.05)
-    assert infer.importance.psis_diagnostic(model, guide, *args, num_particles=2000, max_plate_nesting=1) < 0.7
-    log_weights = infer.importance.vectorized_importance_weights(model, guide, *args, num_samples=4000, max_plate_nesting=1)[0]
-    assert special.logsumexp(host.numpy(log_weights)) - np.log(4000) == pytest.approx(LOG_EVIDENCE, abs=0.02)
+    assert (
+        infer.importance.psis_diagnostic(
+            model, guide, *args, num_particles=2000, max_plate_nesting=1
+        )
+        < 0.7
+    )
+    log_weights = infer.importance.vectorized_importance_weights(
+        model, guide, *args, num_samples=4000, max_plate_nesting=1
+    )[0]
+    assert special.logsumexp(host.numpy(log_weights)) - np.log(4000) == pytest.approx(
+        LOG_EVIDENCE, abs=0.02
+    )
     assert infer.Predictive(model, guide=guide, num_samples=5)(None)["y"].shape == (5, 3)
     guide = exact_guide(host)
     for kind in (infer.Trace_ELBO, infer.TraceGraph_ELBO, infer.RenyiELBO):
-        loss = kind(num_particles=300, vectorize_particles=True, max_plate_nesting=1).loss(model, guide, *args)
+        loss = kind(num_particles=300, vectorize_particles=True, max_plate_nesting=1).loss(
+            model, guide, *args
+        )
         assert -loss == pytest.approx(LOG_EVIDENCE, abs=0.03)
 
 
@@ -192,4 +217,7 @@ def test_the_guide_in_numpyros_machinery(numpyro_host):
     assert -float(loss) == pytest.approx(LOG_EVIDENCE, abs=0.03)
     loss = infer.Trace_ELBO(2000).loss(key, {}, model, exact_guide(host), *args)
     assert -float(loss) == pytest.approx(LOG_EVIDENCE, abs=0.03)
-    assert infer.Predictive(model, guide=guide, params={}, num_samples=5)(key, None)["y"].shape == (5, 3)
+    assert infer.Predictive(model, guide=guide, params={}, num_samples=5)(key, None)["y"].shape == (
+        5,
+        3,
+    )

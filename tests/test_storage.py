@@ -20,7 +20,9 @@ def test_a_fit_crosses_hosts_and_comes_back(pyro_host, numpyro_host, fitted_in, 
     x = draws(pyro_host, q, 200)
     q.save(path)
     there = numpyro_host.Boosted.load(path)
-    np.testing.assert_allclose(log_prob(numpyro_host, there, x), log_prob(pyro_host, q, x), atol=1e-4)
+    np.testing.assert_allclose(
+        log_prob(numpyro_host, there, x), log_prob(pyro_host, q, x), atol=1e-4
+    )
     there.save(str(path))
     back = pyro_host.Boosted.load(path)
     np.testing.assert_array_equal(log_prob(pyro_host, back, x), log_prob(pyro_host, q, x))
@@ -74,7 +76,9 @@ def _archive(**arrays):
         lambda whole: b"a,b\n1,2\n",
         lambda whole: _archive(x=np.zeros(3)),
         lambda whole: _archive(manifest=np.array({"version": 1}, dtype=object)),
-        lambda whole: _archive(manifest=np.array(b'{"version": 1, "fit": {"record": "Fit", "fields": {}}}')),
+        lambda whole: _archive(
+            manifest=np.array(b'{"version": 1, "fit": {"record": "Fit", "fields": {}}}')
+        ),
     ],
 )
 def test_a_damaged_or_foreign_file_is_a_clear_error(pyro_host, fitted_in, tmp_path, spoil):

@@ -21,7 +21,10 @@ def test_densities_use_the_hosts_measure(host, kind):
         rows, fresh = rng.dirichlet([2, 5, 3, 1], (2, 5000))
     else:
         # torch's own LKJ sampler disagrees with its log_prob; a Wishart's correlations are exact.
-        truth, normals = host.dist.LKJCholesky(3, host.array(2.0)), rng.standard_normal((2, 5000, 3, 6))
+        truth, normals = (
+            host.dist.LKJCholesky(3, host.array(2.0)),
+            rng.standard_normal((2, 5000, 3, 6)),
+        )
         roots = np.linalg.cholesky(normals @ normals.mT)
         rows, fresh = roots / np.linalg.norm(roots, axis=-1, keepdims=True)
     q = host.Boosted.fit({"x": rows}, support={"x": truth.support}, rounds=0)
@@ -35,7 +38,9 @@ def test_densities_use_the_hosts_measure(host, kind):
 @pytest.mark.parametrize("positive", [False, True])
 def test_ordered_vectors(host, positive):
     law = stats.expon if positive else stats.norm
-    support = host.constraints.positive_ordered_vector if positive else host.constraints.ordered_vector
+    support = (
+        host.constraints.positive_ordered_vector if positive else host.constraints.ordered_vector
+    )
     rows, fresh = np.sort(law.rvs(size=(2, 4000, 3), random_state=0))
     q = host.Boosted.fit(rows, support=support, rounds=0)
     assert -0.01 < (np.log(6) + law.logpdf(fresh).sum(1) - log_prob(host, q, fresh)).mean() < 0.05
@@ -60,9 +65,18 @@ def test_a_periodic_density_is_continuous_and_nuts_crosses_the_seam(host):
 
 
 regions = st.one_of(
-    st.sampled_from([Region("interval"), Region("interval", 1, 2.0), Region("interval", 1, -np.inf, -1.0)]),
-    st.builds(lambda kind, low, width: Region(kind, 1, low, low + width), st.sampled_from(["interval", "periodic"]), st.floats(-9, 9), st.floats(0.1, 9)),
-    st.builds(Region, st.sampled_from(["simplex", "ordered", "positive_ordered"]), st.integers(2, 4)),
+    st.sampled_from(
+        [Region("interval"), Region("interval", 1, 2.0), Region("interval", 1, -np.inf, -1.0)]
+    ),
+    st.builds(
+        lambda kind, low, width: Region(kind, 1, low, low + width),
+        st.sampled_from(["interval", "periodic"]),
+        st.floats(-9, 9),
+        st.floats(0.1, 9),
+    ),
+    st.builds(
+        Region, st.sampled_from(["simplex", "ordered", "positive_ordered"]), st.integers(2, 4)
+    ),
     st.builds(Region, st.just("corr_cholesky"), st.sampled_from([4, 9, 16])),
 )
 
@@ -84,7 +98,9 @@ def test_a_chart_is_a_bijection_with_the_stated_jacobian(layout, seed):
         return np.arange(region.size) < region.freedom
 
     slopes = (chart.constrain(NUMPY, free + 1e-7 * np.eye(chart.freedom))[0] - values) / 1e-7
-    numeric = np.linalg.slogdet(slopes[:, np.concatenate([measured(region) for region in layout])])[1]
+    numeric = np.linalg.slogdet(slopes[:, np.concatenate([measured(region) for region in layout])])[
+        1
+    ]
     np.testing.assert_allclose(log_jacobian, numeric, atol=1e-4)
 
 
@@ -92,7 +108,14 @@ shapes = st.lists(st.integers(1, 3), max_size=2).map(tuple)
 
 
 @settings(max_examples=6)
-@given(st.lists(st.tuples(shapes, st.sampled_from(["real", "positive", "unit_interval", "simplex"])), min_size=1, max_size=3), shapes)
+@given(
+    st.lists(
+        st.tuples(shapes, st.sampled_from(["real", "positive", "unit_interval", "simplex"])),
+        min_size=1,
+        max_size=3,
+    ),
+    shapes,
+)
 def test_any_named_layout_samples_flattens_and_saves(host, tmp_path_factory, sites, batch):
     rng = np.random.default_rng(0)
     makers = {
@@ -102,10 +125,18 @@ def test_any_named_layout_samples_flattens_and_saves(host, tmp_path_factory, sit
         "simplex": lambda shape: rng.dirichlet([6, 6, 6], shape),
     }
     data = {f"s{index}": makers[kind]((150, *shape)) for index, (shape, kind) in enumerate(sites)}
-    q = host.Boosted.fit(data, support={name: getattr(host.constraints, kind) for name, (_, kind) in zip(data, sites, strict=True)})
+    q = host.Boosted.fit(
+        data,
+        support={
+            name: getattr(host.constraints, kind)
+            for name, (_, kind) in zip(data, sites, strict=True)
+        },
+    )
     x = host.draw(q, batch)
     named = q.unflatten(x)
-    assert {name: tuple(value.shape) for name, value in named.items()} == {name: batch + value.shape[1:] for name, value in data.items()}
+    assert {name: tuple(value.shape) for name, value in named.items()} == {
+        name: batch + value.shape[1:] for name, value in data.items()
+    }
     np.testing.assert_array_equal(q.flatten(named), x)
     transform = host.biject_to(q.support)
     free = transform.inv(x)

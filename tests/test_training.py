@@ -28,7 +28,10 @@ def test_the_autoregressive_gradient(noise):
     rng = np.random.default_rng(0)
     rows, weights = funnel(64, 4)[0] / 3, rng.random(64)
     start, freedom = network.start_network(Sample.independent(rows), np.array([2, 0, 3, 1]), rng)
-    moved = {name: getattr(start, name) + noise * mask * rng.standard_normal(mask.shape) for name, mask in freedom.items()}
+    moved = {
+        name: getattr(start, name) + noise * mask * rng.standard_normal(mask.shape)
+        for name, mask in freedom.items()
+    }
     model = map_arrays(replace(start, **moved), lambda array: array.astype(float))
     twin = differentiable(model)
     (twin.log_prob(HOST, HOST.to_host(rows)) @ HOST.to_host(weights)).backward()
@@ -42,7 +45,9 @@ def test_the_autoregressive_gradient(noise):
 def test_the_classifier_gradient(activation, widths):
     rng = np.random.default_rng(0)
     clues, slopes = rng.standard_normal((5, 40)), rng.standard_normal(40)
-    start = learners.start_classifier(Network(widths=widths, activation=activation, waves=3), 2, 5, 10, rng)
+    start = learners.start_classifier(
+        Network(widths=widths, activation=activation, waves=3), 2, 5, 10, rng
+    )
     model = map_arrays(start, lambda array: array + 0.3 * rng.standard_normal(array.shape))
     twin = differentiable(model)
     (twin.forward(HOST, HOST.to_host(clues)).logits @ HOST.to_host(slopes)).backward()

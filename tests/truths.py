@@ -28,11 +28,15 @@ class TwoModes:
     @staticmethod
     def draw(count, seed=0):
         rng = np.random.default_rng(seed)
-        return np.where(rng.random(count) < 0.3, rng.normal(-3, 0.5, count), rng.normal(2, 1, count))
+        return np.where(
+            rng.random(count) < 0.3, rng.normal(-3, 0.5, count), rng.normal(2, 1, count)
+        )
 
     @staticmethod
     def log_prob(x):
-        return np.logaddexp(np.log(0.3) + stats.norm.logpdf(x, -3, 0.5), np.log(0.7) + stats.norm.logpdf(x, 2, 1))
+        return np.logaddexp(
+            np.log(0.3) + stats.norm.logpdf(x, -3, 0.5), np.log(0.7) + stats.norm.logpdf(x, 2, 1)
+        )
 
 
 def funnel(count, dim, seed=0):
@@ -40,7 +44,9 @@ def funnel(count, dim, seed=0):
     rng = np.random.default_rng(seed)
     level = rng.normal(0, 3, (count, 1))
     rest = np.exp(level / 2) * rng.standard_normal((count, dim - 1))
-    log_density = stats.norm.logpdf(level[:, 0], 0, 3) + stats.norm.logpdf(rest, 0, np.exp(level / 2)).sum(1)
+    log_density = stats.norm.logpdf(level[:, 0], 0, 3) + stats.norm.logpdf(
+        rest, 0, np.exp(level / 2)
+    ).sum(1)
     return np.hstack([level, rest]), log_density
 
 

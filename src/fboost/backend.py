@@ -72,16 +72,24 @@ class Backend:
         buffer[index] = values
         return buffer
 
-    def call(self, host: Any, function: Callable[..., Array], parameters: Any, rows: Array, source: Any) -> Array:
+    def call(
+        self, host: Any, function: Callable[..., Array], parameters: Any, rows: Array, source: Any
+    ) -> Array:
         """function(parameters, rows, host, source), which runs a user's code on its host's arrays."""
         count = len(rows)
         padded = np.pad(rows, ((0, host.round_size(count) - count), (0, 0)), mode="edge")
-        return host.on_numpy(lambda *arrays: host.run(function, *arrays, source), parameters, padded)[:count]
+        return host.on_numpy(
+            lambda *arrays: host.run(function, *arrays, source), parameters, padded
+        )[:count]
 
-    def call_sampler(self, host: Any, function: Callable[..., Array], key: Key, count: int, source: Any) -> Array:
+    def call_sampler(
+        self, host: Any, function: Callable[..., Array], key: Key, count: int, source: Any
+    ) -> Array:
         """function(None, key, host, (source, count)), which runs a user's sampler on its host's key."""
         with host.seeded(int(key.integers(2**31))) as host_key:
-            return host.to_numpy(host.run(function, None, host_key, (source, host.round_size(count))))[:count]
+            return host.to_numpy(
+                host.run(function, None, host_key, (source, host.round_size(count)))
+            )[:count]
 
     def size(self, count: Array, at_most: int) -> int:
         """An array size that holds `count` items; a tracing library knows only `at_most`."""

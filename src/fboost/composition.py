@@ -16,6 +16,7 @@ from fboost.densities.mixture import Mixture, blend
 from fboost.densities.tails import Tails
 from fboost.fit import Fit
 from fboost.fitter import Fitter, read_options
+from fboost.fitting.mixtures import cover
 from fboost.fitting.sample import Sample
 from fboost.host import Host, Model
 from fboost.inputs.draws import pick_names
@@ -25,12 +26,12 @@ from fboost.records import rewrite
 from fboost.report import Report
 from fboost.space.chart import Chart
 from fboost.space.layout import Layout, Site
-from fboost.target_fitter import DEFAULT_BUDGET, fit_density, rough_fit
+from fboost.target_fitter import DEFAULT_BUDGET, fit_density
 from fboost.targets import ModelPrior, Target
 
 _REFIT_ROWS = 30_000
 _FRAME_ROWS = 4096
-_CLOSE_ENOUGH = 0.96  # effective share of a refit's draws, weighted to the exact density
+_CLOSE_ENOUGH = 0.97  # effective share of a refit's draws, weighted to the exact density
 
 
 def mix(host: Host, parts: Sequence[Any], weights: Sequence[float] | None) -> Fit:
@@ -174,8 +175,15 @@ def condition(host: Host, fit: Fit, values: Mapping[Any, Any], seed: int) -> Fit
         )
         return density.log_prob(host, whole[:, order])
 
-    start = rough_fit(layout, replace(sample, rows=sample.rows[:, columns]), rng)
+    start = _rough_fit(layout, replace(sample, rows=sample.rows[:, columns]), rng)
     return _refit(host, layout, start, log_density, seed)
+
+
+def _rough_fit(layout: Layout, particles: Sample, rng: np.random.Generator) -> Density:
+    """A quick mixture with heavy tails, wide enough to propose from."""
+    chart = Chart.fitted(layout.regions, particles)
+    mixture = cover(chart.standardise(particles), 4, rng).density()
+    return Constrained(chart, blend([mixture, Tails.floor(chart.heavy, chart.scale)], [0.95, 0.05]))
 
 
 def temper(host: Host, fit: Fit, beta: float, prior: Any, model: Model | None, seed: int) -> Fit:

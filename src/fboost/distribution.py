@@ -405,7 +405,8 @@ def importance_sample(
         num_samples: The number of draws.
         model_args: The model's arguments.
         model_kwargs: Likewise.
-        defensive: The share of draws to take from the model's prior, if it is proper. By default 0.02.
+        defensive: The share of draws to take from the model's prior, if it is proper. By default
+            a pilot run chooses it, from 0.02 to 0.5.
         seed: The same seed gives the same result.
     """
     if not isinstance(q, Boosting):

@@ -91,7 +91,14 @@ class Fitter:
     """Fits rows that lie strictly inside the layout's support."""
 
     def __init__(
-        self, host: Host, layout: Layout, sample: Sample, base: Any, options: Options, seed: int
+        self,
+        host: Host,
+        layout: Layout,
+        sample: Sample,
+        base: Any,
+        options: Options,
+        seed: int,
+        networks: bool = True,
     ) -> None:
         if isinstance(base, str) and base not in ("auto", "gaussian"):
             raise ValueError(f"base must be 'auto', 'gaussian' or a distribution, not {base!r}.")
@@ -112,7 +119,7 @@ class Fitter:
             self._train, self._held = standard.split(
                 min(parts, len(np.unique(standard.groups))), self._rng
             )
-        self._base_log_z_se = 0.0
+        self._networks, self._base_log_z_se = networks, 0.0
         self._radial: Base | None = None
         self._rounds: list[tuple[Boosted, Round]] = []
         self._stopped = "boosting goes on"
@@ -145,7 +152,16 @@ class Fitter:
             if isinstance(learner, Network) and learner.hints and not self._auto:
                 self._radial = best_mixture(self._train, self._held, self._rng)
             radial = self._radial and self._radial.density
-            booster = Booster(self.host, self._base.density, radial, self._train, self._held, self._options, self._rng, self._auto)
+            booster = Booster(
+                self.host,
+                self._base.density,
+                radial,
+                self._train,
+                self._held,
+                self._options,
+                self._rng,
+                self._auto,
+            )
             tell(50, "round 1")
             for kept in booster.rounds():
                 self._rounds.append(kept)
@@ -159,7 +175,9 @@ class Fitter:
         """The fit so far, on the base that has seen every row, with Z from draws of its own."""
         report = replace(self._unboosted.report, stopped=self._stopped)
         for count in range(len(self._rounds), 0, -1):
-            boosted = replace(self._rounds[count - 1][0], base=self._final_base, radial=self._final_radial)
+            boosted = replace(
+                self._rounds[count - 1][0], base=self._final_base, radial=self._final_radial
+            )
             boosted, log_z, rate = normalise(
                 boosted, np.random.default_rng([self._seed, 2, count]), _PROMISED_ACCEPTANCE
             )
@@ -207,7 +225,9 @@ class Fitter:
 
     def _fit_base(self, tell: Any) -> Base:
         if self._auto:
-            return choose_base(self._train, self._held, self._chart, self._rng, tell)
+            return choose_base(
+                self._train, self._held, self._chart, self._rng, tell, self._networks
+            )
         if isinstance(self._wanted_base, str):
             return gaussian_base(self._train, self._held)
         adopted = adopt(self.host, self._wanted_base)

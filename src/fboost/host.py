@@ -48,7 +48,9 @@ class Model:
         """
         raise NotImplementedError
 
-    def sample_prior(self, shapes: Mapping[str, tuple[int, ...]], key: Key, count: int) -> dict[str, Array]:
+    def sample_prior(
+        self, shapes: Mapping[str, tuple[int, ...]], key: Key, count: int
+    ) -> dict[str, Array]:
         raise NotImplementedError
 
 
@@ -146,12 +148,21 @@ class Host(Backend):
         """Call a function of the host's arrays from NumPy."""
         return map_arrays(function(*self.place(trees)), self.to_numpy)
 
+    def asinh(self, x: Array) -> Array:
+        """Several times faster than the hosts' own, with the right gradient at zero."""
+        sign = 1 - 2 * (x < 0)
+        return sign * self.xp.log(sign * x + self.xp.sqrt(x * x + 1))
+
     def round_size(self, count: int) -> int:
         """A number of rows, no smaller, for which compiled code is likely to exist."""
         return count
 
-    def call(self, host: Any, function: Callable[..., Array], parameters: Any, rows: Array, source: Any) -> Array:
+    def call(
+        self, host: Any, function: Callable[..., Array], parameters: Any, rows: Array, source: Any
+    ) -> Array:
         return function(parameters, rows, self, source)
 
-    def call_sampler(self, host: Any, function: Callable[..., Array], key: Key, count: int, source: Any) -> Array:
+    def call_sampler(
+        self, host: Any, function: Callable[..., Array], key: Key, count: int, source: Any
+    ) -> Array:
         return self.to_host(function(None, key, self, (source, count)))

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fboost.backend import CHUNK_ROWS, NUMPY, Array
+from fboost.backend import NUMPY, Array
+from fboost.defence import best_defence
 from fboost.densities.density import sample_in_chunks
 from fboost.densities.foreign import Foreign
 from fboost.densities.mixture import blend
@@ -16,11 +17,11 @@ from fboost.fitting.sample import effective_size, log_prob, relative_weights, re
 from fboost.host import Host, Model
 from fboost.inputs.sites import Survey, require_shapes, survey
 from fboost.space.layout import Layout
-from fboost.target_fitter import DEFENSIVE_WEIGHT
 from fboost.targets import ModelPrior, function_target, in_batches, is_log_density, model_target
 
 _MIN_SAMPLES = 100
 _BATCH = 32_768
+_PILOT, _PILOT_SHARE = 4096, 0.4  # draws, and the prior's share of them
 _KEPT_CELLS = 20_000_000  # of the draws, for resampling
 _MAX_PARETO_K = 0.7
 _MIN_ESS = 100
@@ -73,28 +74,36 @@ def importance_sample(
 ) -> ImportanceResult:
     if count < _MIN_SAMPLES:
         raise ValueError(f"num_samples must be at least {_MIN_SAMPLES}, not {count}.")
-    share = DEFENSIVE_WEIGHT if defensive is None else defensive
-    if not 0 <= share < 1:
+    if defensive is not None and not 0 <= defensive < 1:
         raise ValueError(f"defensive must be at least 0 and below 1, not {defensive}.")
     host, layout, rng = model.host, fit.layout, np.random.default_rng([seed, 6])
-    proposal = fit.density
+    prior = None
     if is_log_density(model):
         target = function_target(model, layout)
     else:
         layout, found = _match(model, fit)
         target = model_target(model, layout, found)
-        if share and all(facts.proper for facts in found.sites.values()):
-            proposal = blend([proposal, Foreign.of(ModelPrior(model, layout))], [1 - share, share])
-    log_target = host.compile(target.log_density)
+        if defensive != 0 and all(facts.proper for facts in found.sites.values()):
+            prior = Foreign.of(ModelPrior(model, layout))
+    compiled, batch = host.compile(target.log_density), min(target.batch, count)
+
+    def log_target(rows: Array) -> Array:
+        return in_batches(lambda part: host.on_numpy(compiled, part), rows, batch)
+
+    proposal = fit.density
+    if prior is not None:
+        if defensive is None:
+            # The pilot's draws are not used again, so the estimate stays unbiased.
+            pilot = blend([proposal, prior], [1 - _PILOT_SHARE, _PILOT_SHARE])
+            rows = sample_in_chunks(NUMPY, pilot, rng, min(count, _PILOT))
+            defensive = best_defence(
+                log_target(rows), log_prob(proposal, rows), log_prob(prior, rows), _PILOT_SHARE
+            )[1]
+        proposal = blend([proposal, prior], [1 - defensive, defensive])
     kept, parts = [], []
     for start in range(0, count, _BATCH):
         rows = sample_in_chunks(NUMPY, proposal, rng, min(_BATCH, count - start))
-        found_log_target = in_batches(
-            lambda part: host.on_numpy(log_target, part), rows, target.batch
-        )
-        parts.append(
-            found_log_target - in_batches(lambda part: log_prob(proposal, part), rows, CHUNK_ROWS)
-        )
+        parts.append(log_target(rows) - log_prob(proposal, rows))
         if start * layout.size < _KEPT_CELLS:
             kept.append(rows)
     result = _summarise(

@@ -6,12 +6,13 @@ close in on it until the weights are even.
 
 import warnings
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fboost.adoption import HasFit, adopt, confine, require_alike
 from fboost.backend import NUMPY, Array
+from fboost.defence import DEFENSIVE_WEIGHT, best_defence
 from fboost.densities.charted import Constrained
 from fboost.densities.density import Density, sample_in_chunks
 from fboost.densities.foreign import Foreign
@@ -33,12 +34,19 @@ from fboost.targets import ModelPrior, Target, function_target, is_log_density, 
 from fboost.tempering import Path, largest_power, temper
 
 DEFAULT_BUDGET = 2_000_000
-DEFENSIVE_WEIGHT = 0.02
 _MIN_BUDGET = 5000
 _MAX_PARTICLES = 2048
 _DRAWS = 20_480  # for each refit
-_MAX_FITS = 5
+_BLURRED_WEIGHT = 0.12
+_MAX_FITS = 6
+_QUICK_FITS = 2  # of Gaussian mixtures alone, which are often enough
+_START_SHARE = 0.1  # of each batch of draws, which bounds the weights where a fit is too thin
 _POOR = 0.1  # effective share of the draws
+
+
+class _Batch(NamedTuple):
+    rows: Array
+    weights: Array  # which sum to their effective size
 
 
 def fit_model(
@@ -81,15 +89,24 @@ def fit_model(
         require_alike(base, adopted, layout)
         start = confine(adopted, layout, Chart.unscaled(layout.regions), rng).density
     fit, chart = fit_density(host, layout, start, target, budget, options, seed, progress)
-    defence = Constrained(
-        chart, Tails.around(np.zeros(chart.freedom), np.where(chart.heavy, 1.0, 1.2), chart.heavy)
+    return _defended(fit, chart, rng)
+
+
+def _defended(fit: Fit, start_chart: Chart, rng: np.random.Generator) -> Fit:
+    """With a blurred copy for its near tails, and heavy ones as wide as the start for the far."""
+    chart = fit.frame.chart
+    rough = cover(
+        chart.standardise(_inside(fit.layout, fit.draws(4096, rng), rng)), 3, rng, blur=3.0
     )
-    return _defended(fit, defence)
-
-
-def _defended(fit: Fit, defence: Density) -> Fit:
-    density = blend([fit.density, defence], [1 - DEFENSIVE_WEIGHT, DEFENSIVE_WEIGHT])
-    note = f"{DEFENSIVE_WEIGHT:.0%} of the mass is a defensive part, as wide as the prior or base"
+    widths = np.where(start_chart.heavy, 1.0, 1.2)
+    tails = Tails.around(np.zeros(chart.freedom), widths, start_chart.heavy)
+    parts = [fit.density, Constrained(chart, rough.density()), Constrained(start_chart, tails)]
+    density = blend(
+        parts, [1 - _BLURRED_WEIGHT - DEFENSIVE_WEIGHT, _BLURRED_WEIGHT, DEFENSIVE_WEIGHT]
+    )
+    note = (
+        f"{_BLURRED_WEIGHT + DEFENSIVE_WEIGHT:.0%} of the mass is defensive, wider than the target"
+    )
     return replace(
         fit, density=density, report=replace(fit.report, notes=(*fit.report.notes, note))
     )
@@ -120,7 +137,7 @@ def fit_density(
     options: Options,
     seed: int,
     progress: bool | None,
-    good_enough: float = 0.92,
+    good_enough: float = 0.9,
 ) -> tuple[Fit, Chart]:
     """The fit, and a chart that standardises the start."""
     rng = np.random.default_rng([seed, 5])
@@ -133,34 +150,31 @@ def fit_density(
         bar.set_postfix_str("tempering", refresh=False)
         particles, beta = temper(path, count, int(0.6 * budget), rng)
         draws = min(_DRAWS, (budget - path.evaluations) // 3)
-        proposal = rough_fit(layout, _inside(layout, particles, rng), rng)
-        pool: list[tuple[Array, Array]] = []
+        pool = [_Batch(particles, np.full(count, 0.25 if beta == 1 else 0.01))]
         best: tuple[float, Fit] | None = None
-        fit = None
-        for done in range(_MAX_FITS + 1):
+        for done in range(_MAX_FITS):
             bar.set_postfix_str(f"fit {done + 1}", refresh=False)
-            bar.update(100 - 70 * 0.5**done - bar.n)
-            rows = sample_in_chunks(NUMPY, proposal, rng, draws).astype(float)
-            log_weights = path.log_target(rows) - log_prob(proposal, rows)
-            share = effective_size(relative_weights(log_weights)) / draws
-            if fit is not None:
-                stalled = best is not None and _POOR < share < best[0] + 0.02
-                best = max(best or (share, fit), (share, fit), key=lambda pair: pair[0])
-                if (
-                    share > good_enough
-                    or stalled
-                    or done == _MAX_FITS
-                    or path.evaluations + draws > budget
-                ):
-                    break
-            pool.append((rows, _tamed(log_weights, 50 + 20 * chart.freedom)))
-            if done == 0 and beta == 1 and share * draws < count:
-                pool.append((particles, np.full(count, 0.5)))
+            bar.update(100 - 80 * 0.7**done - bar.n)
             rows, weights = map(np.concatenate, zip(*pool, strict=True))
-            fit = Fitter(
-                host, layout, _inside(layout, rows, rng, weights), "auto", options, seed + done
-            ).run()
-            proposal = fit.density
+            quick = done < _QUICK_FITS
+            fitter = Fitter(
+                host,
+                layout,
+                _inside(layout, rows, rng, weights),
+                "auto",
+                replace(options, rounds=0) if quick else options,
+                seed + done,
+                networks=not quick,
+            )
+            fit = fitter.run()
+            batch, share = _weigh(path, fit.density, draws, rng)
+            stalled = best is not None and done > _QUICK_FITS and _POOR < share < best[0] + 0.03
+            if best is None or share > best[0]:
+                best = share, fit
+            if (done and share > good_enough) or stalled or path.evaluations + draws > budget:
+                break
+            # The particles depend on each other, so they go once there are better rows.
+            pool = [batch] if not done and batch.weights.sum() > count else [*pool, batch]
     assert best is not None
     share, fit = best
     notes = [f"importance weights for the target were worth {share:.0%} of the draws"]
@@ -174,6 +188,17 @@ def fit_density(
     ), chart
 
 
+def _weigh(
+    path: Path, density: Density, count: int, rng: np.random.Generator
+) -> tuple[_Batch, float]:
+    """Weighted draws of the target, and the effective share that `density` would give as a proposal."""
+    proposal = blend([density, path.start], [1 - _START_SHARE, _START_SHARE])
+    rows = sample_in_chunks(NUMPY, proposal, rng, count).astype(float)
+    log_fit, log_start = log_prob(density, rows), log_prob(path.start, rows)
+    log_weights, _, share = best_defence(path.log_target(rows), log_fit, log_start, _START_SHARE)
+    return _Batch(rows, _tamed(log_weights, 50 + 20 * path.chart.freedom)), share
+
+
 def _inside(
     layout: Layout, rows: Array, rng: np.random.Generator, weights: Array | None = None
 ) -> Sample:
@@ -184,13 +209,6 @@ def _inside(
         off_bounds(layout, rows, rng), np.ones(len(rows)) if weights is None else weights, groups
     )
     return sample[sample.weights > 1e-9]
-
-
-def rough_fit(layout: Layout, particles: Sample, rng: np.random.Generator) -> Density:
-    """A quick mixture with heavy tails, wide enough to propose from."""
-    chart = Chart.fitted(layout.regions, particles)
-    mixture = cover(chart.standardise(particles), 4, rng).density()
-    return Constrained(chart, blend([mixture, Tails.floor(chart.heavy, chart.scale)], [0.95, 0.05]))
 
 
 def _tamed(log_weights: Array, wanted_size: float) -> Array:

@@ -78,7 +78,9 @@ class ModelPrior(Source):
 
     def log_prob(self, rows: Array) -> Array:
         def at(row: Array) -> Array:
-            log_prior, _, inside = self._model.log_terms(self._layout.unflatten(row), prior_only=True)
+            log_prior, _, inside = self._model.log_terms(
+                self._layout.unflatten(row), prior_only=True
+            )
             return self.host.xp.where(inside, log_prior, -math.inf)
 
         return self.host.vectorise(at)(rows)

@@ -114,7 +114,9 @@ def _jump(
     """A Metropolis step from a mixture fitted to the particles, which can cross between modes."""
     centre, scale = np.median(rows, axis=0), Sample.independent(rows).spread() + 1e-12
     standard = (rows - centre) / scale
-    mixture = single(cover(Sample.independent(standard), 3, rng).density())
+    # As many doublings as the particles can support without being memorised.
+    levels = int(np.clip(np.log2(len(rows) / (rows.shape[1] * (rows.shape[1] + 20))), 0, 3))
+    mixture = single(cover(Sample.independent(standard), levels, rng).density())
     proposed = draw(mixture, len(rows), rng).astype(float)
     log_start, log_ratio = path.ends(proposed * scale + centre)
     gain = (

@@ -149,9 +149,6 @@ class JaxHost(Host):
     def silu(self, x: Array) -> Array:
         return jax.nn.silu(x)
 
-    def asinh(self, x: Array) -> Array:
-        return jnp.asinh(x)
-
     def softplus(self, x: Array) -> Array:
         return jax.nn.softplus(x)
 

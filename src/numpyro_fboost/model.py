@@ -85,7 +85,9 @@ class NumPyroModel(Model):
         ).all()
         return sum(terms[name].sum() for name in values), sum(term.sum() for term in scaled), inside
 
-    def sample_prior(self, shapes: Mapping[str, tuple[int, ...]], key: Key, count: int) -> dict[str, Array]:
+    def sample_prior(
+        self, shapes: Mapping[str, tuple[int, ...]], key: Key, count: int
+    ) -> dict[str, Array]:
         def one(key: Key) -> dict[str, Array]:
             trace = self._trace(key, lambda _: None, shapes)
             return {name: trace[name]["value"] for name in shapes}

@@ -16,6 +16,8 @@ from fboost.backend import Array, Key
 from fboost.host import Host, Run
 from pyro_fboost.model import PyroModel
 
+_SMALL = 4096  # elements, below which the number of calls matters more than the arithmetic
+
 
 @dataclass(frozen=True)
 class TorchHost(Host):
@@ -131,7 +133,7 @@ class TorchHost(Host):
         return torch.nn.functional.silu(x)
 
     def asinh(self, x: Array) -> Array:
-        return torch.asinh(x)
+        return torch.asinh(x) if x.numel() < _SMALL else super().asinh(x)
 
     def softplus(self, x: Array) -> Array:
         return torch.nn.functional.softplus(x, threshold=40)
@@ -140,7 +142,13 @@ class TorchHost(Host):
         return torch.clamp(x, low, high)
 
     def logsumexp(self, x: Array) -> Array:
-        return torch.logsumexp(x, 0)
+        if x.numel() < _SMALL:
+            return torch.logsumexp(x, 0)
+        # The floor keeps exp() away from denormal numbers, which are ten times slower.
+        peak = x.detach().amax(0)
+        return (
+            peak + (x - peak.clamp(min=torch.finfo(x.dtype).min)).clamp(min=-60).exp().sum(0).log()
+        )
 
     def affine(self, weight: Array, x: Array, bias: Array) -> Array:
         return torch.addmm(bias, weight, x) if weight.ndim == 2 else weight @ x + bias

@@ -87,7 +87,9 @@ class PyroModel(Model):
         self._run(before, after)
         return sum(priors), sum(terms), torch.stack(inside).all()
 
-    def sample_prior(self, shapes: Mapping[str, tuple[int, ...]], key: Key, count: int) -> dict[str, Array]:
+    def sample_prior(
+        self, shapes: Mapping[str, tuple[int, ...]], key: Key, count: int
+    ) -> dict[str, Array]:
         """All at once if the model broadcasts, else one by one."""
         with torch.no_grad(), pyro.validation_enabled(False):
             with suppress(RuntimeError, ValueError, IndexError):

@@ -122,12 +122,16 @@ class UserClassifiers(Classifiers):
 
     def logits(self, ops: Backend, rows: Array, clues: Array) -> Array:
         source = self.source
-        logits = [ops.call(source.host, _user_logit, found, rows, source) for found in self.parameters]
+        logits = [
+            ops.call(source.host, _user_logit, found, rows, source) for found in self.parameters
+        ]
         return ops.clip(ops.xp.stack(logits), -self.bound, self.bound)
 
     def followed_by(self, later: Self) -> Self:
         return replace(self, parameters=self.parameters + later.parameters)
 
 
-def _user_logit(parameters: tuple[Array, ...], rows: Array, host: Backend, source: UserLearner) -> Array:
+def _user_logit(
+    parameters: tuple[Array, ...], rows: Array, host: Backend, source: UserLearner
+) -> Array:
     return source.learner.logit(parameters, rows).reshape(rows.shape[0])

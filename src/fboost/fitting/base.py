@@ -64,6 +64,7 @@ def choose_base(
     chart: Chart,
     rng: np.random.Generator,
     tell: Callable[[float, str], None],
+    networks: bool,
 ) -> Base:
     everything = train + held
     floor = single(Tails.floor(chart.heavy, chart.scale))
@@ -75,7 +76,7 @@ def choose_base(
         density = single(blend([gaussian, floor], [1, 0 if plain else contest.floor_weight]))
         return Base(density, "Gaussian", lambda _: density, is_enough=True)
     contest.grow_mixtures()
-    if train.dim > 1 and train.effective_size > max(_MIN_NETWORK_ROWS, 5 * train.dim):
+    if networks and train.dim > 1 and train.effective_size > max(_MIN_NETWORK_ROWS, 5 * train.dim):
         contest.train_networks()
     return contest.winner(held)
 

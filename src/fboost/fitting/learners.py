@@ -119,7 +119,9 @@ def _train_network(network: Network, lesson: Lesson, rng: np.random.Generator) -
     held_negatives, negatives = negatives.take(spare), negatives.take(~spare)
     # Few rows cannot tell fine detail from noise.
     top_frequency = float(np.clip(positives.sample.effective_size / 230, 1.5, _MAX_FREQUENCY))
-    start = start_classifier(network, positives.sample.dim, positives.clues.shape[1], top_frequency, rng)
+    start = start_classifier(
+        network, positives.sample.dim, positives.clues.shape[1], top_frequency, rng
+    )
     steps = int(np.clip(25 * positives.sample.effective_size / _BATCH, 300, 1000))
     batches = [
         examples.sample.draw(steps * _BATCH, rng).reshape(steps, _BATCH)
@@ -148,7 +150,9 @@ def _train_network(network: Network, lesson: Lesson, rng: np.random.Generator) -
     return map_arrays(_with(start, best), lambda array: array[None])
 
 
-def start_classifier(network: Network, dim: int, clues: int, top_frequency: float, rng: np.random.Generator) -> Perceptrons:
+def start_classifier(
+    network: Network, dim: int, clues: int, top_frequency: float, rng: np.random.Generator
+) -> Perceptrons:
     """One network, without the axis of rounds, whose logit starts at zero."""
     waves = network.waves
     sizes = list(pairwise([clues if network.hints else dim, *network.widths, 1]))

@@ -152,7 +152,7 @@ class MixtureFitter:
         return join(components.take(kept), merged.take(idle))
 
 
-def cover(sample: Sample, levels: int, rng: np.random.Generator) -> Components:
+def cover(sample: Sample, levels: int, rng: np.random.Generator, blur: float = 0.5) -> Components:
     """A quick mixture, a little too wide, from which to propose rows like the sample's."""
     sample = sample[np.abs(sample.rows).max(1) <= np.quantile(np.abs(sample.rows).max(1), 0.998)]
     components = Components.of(sample)
@@ -160,7 +160,9 @@ def cover(sample: Sample, levels: int, rng: np.random.Generator) -> Components:
         fitter = MixtureFitter(sample.at_most(5000, rng))
         for _ in range(levels):
             components = fitter.grow(components, rng)
-    return components._replace(covariances=components.covariances * (1 + 0.5 / np.sqrt(sample.dim)))
+    return components._replace(
+        covariances=components.covariances * (1 + blur / np.sqrt(sample.dim))
+    )
 
 
 def _pairs(overlap: Array) -> Array:
