@@ -92,7 +92,7 @@ def sklearn_mixture(rows, seed):
 
 
 def zuko_flow(kind, rows, seed):
-    """Five transforms of 64 by 64; Adam at 0.002, halved on a plateau; stops after 15 idle epochs."""
+    """Five transforms of 64 by 64; Adam at 0.002, halved on a plateau; patience 15 epochs."""
     import torch
     import zuko
 

@@ -31,7 +31,8 @@ def main():
     line, parabola = results.values()
     error = np.hypot(line.log_evidence_se, parabola.log_evidence_se)
     print(
-        f"log Bayes factor for the parabola: {parabola.log_evidence - line.log_evidence:.3f} ± {error:.3f}"
+        f"log Bayes factor for the parabola: {parabola.log_evidence - line.log_evidence:.3f} ± "
+        f"{error:.3f}"
     )
     return results, exact
 

@@ -64,7 +64,8 @@ def main():
 
     spread = float(np.sqrt(state.weights @ q.unflatten(state.particles)["b"] ** 2))
     print(
-        f"log evidence {log_evidence:.3f}; by quadrature {by_quadrature(y):.3f}; sd of b {spread:.3f}"
+        f"log evidence {log_evidence:.3f}; by quadrature {by_quadrature(y):.3f}; sd of b "
+        f"{spread:.3f}"
     )
     return log_evidence, by_quadrature(y)
 

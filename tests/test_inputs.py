@@ -165,6 +165,7 @@ def test_a_column_beyond_float32(pyro_host, numpyro_host):
             r"b: constant.*c: an exact linear function of a.*Drop \['b', 'c'\]",
         ),
         ({"p": RNG.dirichlet([2, 3, 4], 200).astype(np.float32)}, {}, r"p\[2\].*simplex"),
+        ({"a": A, "b": A, "c": -A}, {}, r"Drop \['b', 'c'\]"),
         ({"a": A, "k": RNG.integers(4, size=200)}, {}, "k: fewer than 5"),
         ({"a": A, "flag": B > 0}, {}, "flag.*Drop"),
         (pd.DataFrame({"a": A, "note": ["x"] * 200}), {}, "note.*text"),

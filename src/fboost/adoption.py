@@ -34,8 +34,9 @@ class HostDistribution(Source):
     def __init__(self, host: Host, distribution: Any) -> None:
         if not isinstance(distribution, host.distribution_type):
             raise TypeError(
-                f"Expected a distribution of the host, not {type(distribution).__name__}. For a zuko "
-                "flow pass flow(), for a flowjax flow its NumPyro bridge, for an autoguide get_posterior()."
+                f"Expected a distribution of the host, not {type(distribution).__name__}. For "
+                "a zuko flow pass flow(), for a flowjax flow its NumPyro bridge, for an "
+                "autoguide get_posterior()."
             )
         self.host, self.distribution = host, distribution
         self.shape = (*distribution.batch_shape, *distribution.event_shape)
@@ -112,7 +113,8 @@ def confine(adopted: Adopted, layout: Layout, chart: Chart, rng: np.random.Gener
         return adopted
     if sum(region.freedom for region in adopted.regions) != chart.freedom:
         raise ValueError(
-            "The distribution's support and the fit's differ in dimension. Declare the same one for both."
+            "The distribution's support and the fit's differ in dimension. Declare the same "
+            "one for both."
         )
     inside, total, wanted = 0, 0, 50_000
     while total < wanted:
@@ -120,8 +122,8 @@ def confine(adopted: Adopted, layout: Layout, chart: Chart, rng: np.random.Gener
         inside, total = inside + int(chart.unconstrain(NUMPY, rows).inside.sum()), total + len(rows)
         if (mass := inside / total) < _MIN_MASS:
             raise ValueError(
-                f"Only {mass:.1%} of the distribution lies inside the support, and {_MIN_MASS:.0%} must. "
-                "Use one that respects the bounds."
+                f"Only {mass:.1%} of the distribution lies inside the support, and "
+                f"{_MIN_MASS:.0%} must. Use one that respects the bounds."
             )
         wanted = math.ceil((1 - mass) / mass / _LOG_MASS_SE**2)
     density = Truncated(chart, adopted.density, np.asarray(math.log(mass)), proposals_for(mass))

@@ -75,7 +75,7 @@ class Backend:
     def call(
         self, host: Any, function: Callable[..., Array], parameters: Any, rows: Array, source: Any
     ) -> Array:
-        """function(parameters, rows, host, source), which runs a user's code on its host's arrays."""
+        """Run a user's code on its host's arrays, as function(parameters, rows, host, source)."""
         count = len(rows)
         padded = np.pad(rows, ((0, host.round_size(count) - count), (0, 0)), mode="edge")
         return host.on_numpy(
@@ -85,7 +85,7 @@ class Backend:
     def call_sampler(
         self, host: Any, function: Callable[..., Array], key: Key, count: int, source: Any
     ) -> Array:
-        """function(None, key, host, (source, count)), which runs a user's sampler on its host's key."""
+        """Run a user's sampler, as function(None, its host's key, host, (source, count))."""
         with host.seeded(int(key.integers(2**31))) as host_key:
             return host.to_numpy(
                 host.run(function, None, host_key, (source, host.round_size(count)))

@@ -20,13 +20,12 @@ from fboost.fitting.mixtures import cover
 from fboost.fitting.sample import Sample
 from fboost.host import Host, Model
 from fboost.inputs.draws import pick_names
-from fboost.inputs.sites import require_parents, require_shapes, survey
-from fboost.inputs.ties import off_bounds
+from fboost.inputs.sites import require_parents, require_proper, require_shapes, survey
 from fboost.records import rewrite
 from fboost.report import Report
 from fboost.space.chart import Chart
 from fboost.space.layout import Layout, Site
-from fboost.target_fitter import DEFAULT_BUDGET, fit_density
+from fboost.target_fitter import Goal, as_sample, fit_goal
 from fboost.targets import ModelPrior, Target
 
 _REFIT_ROWS = 30_000
@@ -54,7 +53,8 @@ def mix(host: Host, parts: Sequence[Any], weights: Sequence[float] | None) -> Fi
         require_alike(part, found, lead.layout)
     if not widest:
         raise ValueError(
-            "The fits have different supports, and none covers the rest. Fit them with the same support=."
+            "The fits have different supports, and none covers the rest. Fit them with the "
+            "same support=."
         )
     adopted = [confine(found, lead.layout, lead.frame.chart, rng) for found in adopted]
     shares = shares / shares.sum()
@@ -77,9 +77,7 @@ def _exact(layout: Layout, density: Density, report: Report, needs_float64: str)
 
 
 def _draws(layout: Layout, density: Density, count: int, rng: np.random.Generator) -> Sample:
-    return Sample.independent(
-        off_bounds(layout, sample_in_chunks(NUMPY, density, rng, count).astype(float), rng)
-    )
+    return as_sample(layout, sample_in_chunks(NUMPY, density, rng, count), rng)
 
 
 def restrict(fit: Fit, layout: Layout) -> Fit:
@@ -138,11 +136,13 @@ def _select(layout: Layout, keys: Any) -> tuple[Layout, list[int]]:
         or any(column not in range(layout.size) for column in columns)
     ):
         raise ValueError(
-            f"This fit has no names. Choose different column numbers below {layout.size}, not {keys}."
+            f"This fit has no names. Choose different column numbers below {layout.size}, not "
+            f"{keys}."
         )
     if not all(region.is_scalar for region in layout.regions):
         raise ValueError(
-            f"The columns of a {layout.regions[0]} cannot be parted. Fit the ones you want on their own."
+            f"The columns of a {layout.regions[0]} cannot be parted. Fit the ones you want on "
+            "their own."
         )
     shape = (len(columns),) if np.ndim(keys) else ()
     return Layout((Site("", shape, tuple(layout.regions[column] for column in columns)),)), columns
@@ -153,7 +153,8 @@ def condition(host: Host, fit: Fit, values: Mapping[Any, Any], seed: int) -> Fit
     others = [key for key in fit.layout.names or range(fit.layout.size) if key not in values]
     if not others:
         raise ValueError(
-            "Every site is given, so nothing is left to have a distribution. Leave at least one free."
+            "Every site is given, so nothing is left to have a distribution. Leave at least "
+            "one free."
         )
     layout, columns = _select(fit.layout, others)
     arrays = [np.asarray(host.to_numpy(value), float) for value in values.values()]
@@ -234,8 +235,7 @@ def _original_prior(
     found = survey(model, {}, runs=1)
     require_shapes(layout, found)
     require_parents(model, layout.names, found.sites)
-    if improper := [name for name in layout.names if not found.sites[name].proper]:
-        raise ValueError(f"{improper} have no proper prior. Temper without the model instead.")
+    require_proper(found, layout.names, "Temper without the model instead.")
     return Foreign.of(ModelPrior(model, layout))
 
 
@@ -252,15 +252,6 @@ def _without_tails(density: Density) -> Density:
 
 
 def _refit(host: Host, layout: Layout, start: Density, log_density: Any, seed: int) -> Fit:
-    fit = fit_density(
-        host,
-        layout,
-        start,
-        Target(log_density),
-        DEFAULT_BUDGET,
-        read_options(host),
-        seed,
-        None,
-        _CLOSE_ENOUGH,
-    )[0]
+    goal = Goal(layout, start, Target(log_density), _CLOSE_ENOUGH)
+    fit = fit_goal(host, goal, read_options(host), seed, None)[0].fit
     return replace(fit, report=replace(fit.report, model_evaluations=0))

@@ -24,13 +24,12 @@ def best_defence(
             return log_weights, DEFENSIVE_WEIGHT, 0.0
         weights = relative_weights(log_weights)
         shares = np.geomspace(DEFENSIVE_WEIGHT, 0.5, 12)
-        squares = [
-            np.nansum(weights**2 * np.exp(log_mixture(drawn_share) - log_mixture(share)))
-            for share in shares
-        ]
-    best = int(np.argmin(squares))
+        ratios = np.exp([log_mixture(drawn_share) - log_mixture(share) for share in shares])
+        # The third moment, which minds a few huge weights more than the effective size does.
+        best = np.nansum(weights**3 * ratios**2, axis=1).argmin()
+        second_moment = np.nansum(weights**2 * ratios[best])
     return (
         log_weights,
         float(shares[best]),
-        float(weights.sum() ** 2 / squares[best] / len(weights)),
+        float(weights.sum() ** 2 / second_moment / len(weights)),
     )

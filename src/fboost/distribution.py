@@ -21,10 +21,11 @@ from fboost.inputs.draws import read_draws, read_table
 from fboost.joint import Joint, Replacement
 from fboost.moments import moments
 from fboost.nuts import nuts_draws
+from fboost.proposal import fit_proposal
 from fboost.records import External, map_arrays
 from fboost.report import Report
 from fboost.space.frame import as_rows
-from fboost.target_fitter import DEFAULT_BUDGET, fit_model
+from fboost.target_fitter import DEFAULT_BUDGET
 from fboost.targets import bind
 
 _PLOTTED_ROWS = 3000
@@ -80,7 +81,7 @@ class Boosting(HasFit):
             learner: A `Network`, or your own `Learner`.
             sampler: "nuts" draws each round's negatives with the host's NUTS.
             seed: The same seed gives the same fit.
-            progress: Whether to show a bar. By default for long fits, on a terminal or in a notebook.
+            progress: Whether to show a bar. By default for long fits that someone is watching.
 
         Raises:
             ValueError: If the data has no density. It names the columns and the remedy.
@@ -106,9 +107,19 @@ class Boosting(HasFit):
 
     @classmethod
     def _fitter(
-        cls, data: Any, *, support: Any = None, weights: Any = None, sites: Any = None, model: Any = None,
-        model_args: Any = None, model_kwargs: Any = None, base: Any = "auto", seed: int = 0, **options: Any,
-    ) -> Fitter:  # fmt: skip
+        cls,
+        data: Any,
+        *,
+        support: Any = None,
+        weights: Any = None,
+        sites: Any = None,
+        model: Any = None,
+        model_args: Any = None,
+        model_kwargs: Any = None,
+        base: Any = "auto",
+        seed: int = 0,
+        **options: Any,
+    ) -> Fitter:
         host = cls._host_type.default()
         if (run := host.read_run(data)) is not None:
             data, model = run.draws, model or run.model
@@ -151,7 +162,7 @@ class Boosting(HasFit):
         """
         host = cls._host_type.default(next(iter(model_args), None))
         bound = bind(host, model, model_args, model_kwargs)
-        fit = fit_model(
+        fit = fit_proposal(
             bound, base, support, max_evaluations, read_options(host, **options), seed, progress
         )
         return cls._from_numpy(fit, host)
@@ -193,7 +204,7 @@ class Boosting(HasFit):
         return host.run(evaluation.log_factors, (fit.frame.chart, fit.boosted), value, shape)
 
     def sample_nuts(self, num_samples: int, *, seed: int = 0) -> Array:
-        """Draws (num_samples, *event_shape) by the host's NUTS, from short chains that start at exact draws."""
+        """Draws (num_samples, *event_shape) by the host's NUTS, started at exact draws."""
         if num_samples < 1:
             raise ValueError(f"num_samples must be at least 1, not {num_samples}.")
         fit, host = self._numpy_fit(), self._host
@@ -303,7 +314,8 @@ class Boosting(HasFit):
             )
             if index >= len(items) or items[index] is None:
                 raise ValueError(
-                    f"This fit uses your own {argument}, which a file cannot hold. Pass it again, as load(path, {argument}=...)."
+                    f"This fit uses your own {argument}, which a file cannot hold. Pass it "
+                    f"again, as load(path, {argument}=...)."
                 )
             return (
                 HostDistribution(host, items[index])
@@ -374,7 +386,8 @@ class Boosting(HasFit):
     def __repr__(self) -> str:
         layout = self._fit.layout
         over = f"sites={layout.names}" if layout.named else f"event_shape={layout.event_shape}"
-        return f"BoostedDistribution({over}, batch_shape={tuple(self.batch_shape)}, rounds={len(self.report.rounds)})"
+        batch, rounds = tuple(self.batch_shape), len(self.report.rounds)
+        return f"BoostedDistribution({over}, batch_shape={batch}, rounds={rounds})"
 
 
 def mix(parts: Sequence[Any], weights: Sequence[float] | None = None) -> Any:

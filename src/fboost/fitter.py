@@ -17,8 +17,9 @@ from fboost.densities.charted import Standardised
 from fboost.densities.classifiers import UserLearner
 from fboost.densities.density import Density
 from fboost.fit import Fit, constrained
-from fboost.fitting.base import Base, best_mixture, choose_base, gaussian_base
+from fboost.fitting.base import best_mixture, choose_base, gaussian_base
 from fboost.fitting.boosting import Booster, Options
+from fboost.fitting.contest import Base, Progress
 from fboost.fitting.divergences import DIVERGENCES
 from fboost.fitting.learners import Learner, Network
 from fboost.fitting.pool import normalise
@@ -60,7 +61,8 @@ def read_options(
         learner = UserLearner(host, learner)
     elif not isinstance(learner, Network | None):
         raise TypeError(
-            "learner must be a Network(...), or have fit, logit and a positive bound as Learner describes."
+            "learner must be a Network(...), or have fit, logit and a positive bound as "
+            "Learner describes."
         )
     return Options(
         _MAX_ROUNDS if rounds is None else int(rounds),
@@ -223,7 +225,7 @@ class Fitter:
             return "the rows look simply Gaussian"
         return "" if len(self._held) else "there are too few independent rows to judge a round"
 
-    def _fit_base(self, tell: Any) -> Base:
+    def _fit_base(self, tell: Progress) -> Base:
         if self._auto:
             return choose_base(
                 self._train, self._held, self._chart, self._rng, tell, self._networks
@@ -236,7 +238,8 @@ class Fitter:
         density = Standardised(self._chart, adopted.density)
         if not np.isfinite(log_prob(density, (self._train + self._held).rows)).all():
             raise ValueError(
-                "The base has no density at some rows, and boosting cannot add any. Use a base that covers the data."
+                "The base has no density at some rows, and boosting cannot add any. Use a base "
+                "that covers the data."
             )
         self._base_log_z_se = adopted.log_z_se
         return Base(density, adopted.name, lambda _: density)

@@ -71,7 +71,7 @@ class Host(Backend):
     """One framework's operations, for one float type on one device."""
 
     model_type: type[Model]
-    distribution_type: type
+    distribution_type: Any
     constraints: Any
 
     @classmethod
@@ -107,7 +107,7 @@ class Host(Backend):
     def run(
         self, function: Callable[..., Array], parameters: Any, argument: Any, static: Any
     ) -> Array:
-        """function(parameters, argument, self, static), compiled once for each value of `static`."""
+        """function(parameters, argument, self, static), compiled once for each `static`."""
         return function(parameters, argument, self, static)
 
     def eagerly(self) -> AbstractContextManager[Any]:

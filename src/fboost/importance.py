@@ -25,6 +25,7 @@ _PILOT, _PILOT_SHARE = 4096, 0.4  # draws, and the prior's share of them
 _KEPT_CELLS = 20_000_000  # of the draws, for resampling
 _MAX_PARETO_K = 0.7
 _MIN_ESS = 100
+_REMEDY = "Fit the proposal with fit_target(model), or widen it with robustify(0.1)."
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class ImportanceResult:
         return not self.warning
 
     def resample(self, num_samples: int, *, seed: int = 0) -> Any:
-        """Draws from the posterior, with replacement: a dict by name, or rows for an unnamed fit."""
+        """Posterior draws, with replacement: a dict by name, or rows for a log-density."""
         if not np.isfinite(self._log_weights).any():
             raise ValueError(
                 f"Every weight is zero, so there is nothing to resample. {self.warning}"
@@ -63,8 +64,8 @@ class ImportanceResult:
 
     def __repr__(self) -> str:
         summary = (
-            f"log evidence {self.log_evidence:.4f} ± {self.log_evidence_se:.4f}; "
-            f"ESS {self.ess:,.0f} of {self.num_samples:,}; Pareto k {self.pareto_k:.2f}"
+            f"log evidence {self.log_evidence:.4f} ± {self.log_evidence_se:.4f}; ESS "
+            f"{self.ess:,.0f} of {self.num_samples:,}; Pareto k {self.pareto_k:.2f}"
         )
         return summary + f"\nUNRELIABLE: {self.warning}" * bool(self.warning)
 
@@ -125,7 +126,8 @@ def _match(model: Model, fit: Fit) -> tuple[Layout, Survey]:
     require_shapes(layout, found)
     if missing := [name for name in found.sites if name not in layout.names]:
         raise ValueError(
-            f"The proposal lacks the latent sites {missing}. Fit every latent site, and sum any discrete ones out of the model."
+            f"The proposal lacks the latent sites {missing}. Fit every latent site, and sum "
+            "any discrete ones out of the model."
         )
     return layout, found
 
@@ -149,9 +151,9 @@ def _summarise(
         faults.append(f"the {count:,} draws are worth only {ess:.0f}")
     warning = ""
     if faults:
-        warning = f"{' and '.join(faults)}. Fit the proposal with fit_target(model), or widen it with robustify(0.1). "
+        warning = f"{' and '.join(faults)}. {_REMEDY} "
     if undefined > 0.001 * count:
-        warning += f"The target was NaN or infinite at {undefined:,} draws inside its support; check the model there."
+        warning += f"The target was NaN or infinite at {undefined:,} draws; check the model."
     return ImportanceResult(
         log_evidence,
         se,

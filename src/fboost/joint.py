@@ -46,7 +46,8 @@ class Joint:
             raise changed_shape(name, site.shape, shape)
         if altered:
             raise ValueError(
-                f"{name!r} is scaled, masked or subsampled, which a joint prior cannot follow. Leave it out with sites=[...]."
+                f"{name!r} is scaled, masked or subsampled, which a joint prior cannot follow. "
+                "Leave it out with sites=[...]."
             )
         if name in self.slots:
             raise ValueError(f"The model samples {name!r} twice. Give each site its own name.")

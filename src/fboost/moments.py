@@ -30,6 +30,8 @@ def moments(fit: Fit) -> tuple[Array, Array]:
                 density.inner.root**2
             ).sum(0)
     rng, chunks = np.random.default_rng(0), math.ceil(_DRAWS * density.dim / _CHUNK_CELLS)
-    drawn = (fit.draws(_DRAWS // chunks, rng) for _ in range(chunks))
+    # Sums of values far from zero would lose the digits that vary.
+    origin = fit.draws(1, rng)[0]
+    drawn = (fit.draws(_DRAWS // chunks, rng) - origin for _ in range(chunks))
     means, variances = zip(*((rows.mean(0), rows.var(0)) for rows in drawn), strict=True)
-    return np.mean(means, axis=0), np.mean(variances, axis=0) + np.var(means, axis=0)
+    return origin + np.mean(means, axis=0), np.mean(variances, axis=0) + np.var(means, axis=0)

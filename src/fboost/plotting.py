@@ -24,7 +24,8 @@ def plot(fit: Fit, data: Array | None, columns: list[int] | None) -> Any:
     shown = varying[:_MAX_COLUMNS] if columns is None else columns
     side, rounds = max(3.5, 1.7 * len(shown)), fit.report.rounds
     figure = pyplot.figure(figsize=(side + 3.6, side), layout="constrained")
-    corner, gains = figure.subfigures(1, 2, width_ratios=[side, 3.6])
+    halves = figure.add_gridspec(1, 2, width_ratios=[side, 3.6])
+    corner, gains = figure.add_subfigure(halves[0]), figure.add_subfigure(halves[1])
     _corner(
         corner,
         draws[:, shown],
@@ -79,7 +80,7 @@ def _corner(figure: Any, draws: Array, data: Array | None, labels: list[str]) ->
 
 
 def _contours(axis: Any, points: Array, limits: Array) -> None:
-    counts, *edges = np.histogram2d(*points.T, bins=70, range=limits)
+    counts, *edges = np.histogram2d(points[:, 0], points[:, 1], bins=70, range=limits)
     counts = gaussian_filter(counts, 0.9)
     ranked = np.sort(counts, axis=None)[::-1]
     levels = np.unique(ranked[np.searchsorted(ranked.cumsum() / ranked.sum(), _MASSES)])

@@ -57,7 +57,7 @@ def rewrite(tree: Tree, change: Callable[[Any], Any]) -> Tree:
     if isinstance(tree, Record) and not isinstance(tree, Constant):
         node = type(tree)(**{name: rewrite(item, change) for name, item in tree.items().items()})
     elif type(tree) is tuple:
-        node = tuple(rewrite(item, change) for item in tree)
+        node = tuple(rewrite(item, change) for item in node)
     return change(node)
 
 

@@ -44,14 +44,15 @@ class Report(Constant):
                 "round  alpha    gain ±    se    mu_P    nu_Q    c*  weak  guaranteed     ESS"
             )
         lines += [
-            f"{number:5} {r.alpha:6.3f} {r.gain:7.3f} ± {r.gain_se:5.3f} {r.mu_p:7.3f} {r.nu_q:7.3f} "
-            f"{r.c_star:5.1f} {'yes' if r.weak_learning else 'no':>5} {r.guaranteed_decrease:11.4f} {r.ess:7.0f}"
+            f"{number:5} {r.alpha:6.3f} {r.gain:7.3f} ± {r.gain_se:5.3f} {r.mu_p:7.3f} "
+            f"{r.nu_q:7.3f} {r.c_star:5.1f} {'yes' if r.weak_learning else 'no':>5} "
+            f"{r.guaranteed_decrease:11.4f} {r.ess:7.0f}"
             for number, r in enumerate(self.rounds, 1)
         ]
         lines.append(f"stopped: {self.stopped}")
         lines.append(
-            f"log Z = {self.log_z:.4f} ± {self.log_z_se:.4f}; "
-            f"the sampler accepts {self.acceptance_rate:.0%} of its proposals"
+            f"log Z = {self.log_z:.4f} ± {self.log_z_se:.4f}; the sampler accepts "
+            f"{self.acceptance_rate:.0%} of its proposals"
         )
         if self.model_evaluations:
             lines.append(f"model evaluations: {self.model_evaluations:,}")

@@ -59,7 +59,8 @@ def load(path: str | os.PathLike[str], supply: Callable[[str, int], External]) -
     version, tree, arrays = _read(Path(path))
     if version > FORMAT_VERSION:
         raise ValueError(
-            f"{path} has format {version}, and this fboost reads up to {FORMAT_VERSION}. Upgrade fboost."
+            f"{path} has format {version}, and this fboost reads up to {FORMAT_VERSION}. "
+            "Upgrade fboost."
         )
 
     def decode(node: Any) -> Any:
@@ -108,7 +109,8 @@ def _read(path: Path) -> tuple[int, Any, dict[str, Array]]:
 
 def _unreadable(path: Any) -> ValueError:
     return ValueError(
-        f"{path} is not a whole fboost file: it is truncated, damaged or of another kind. Save the fit again."
+        f"{path} is not a whole fboost file: it is truncated, damaged or of another kind. Save "
+        "the fit again."
     )
 
 
@@ -120,5 +122,6 @@ def _require_same(part: Foreign) -> None:
         and np.allclose(log_prob(part, part.probes), part.probe_log_probs, rtol=1e-4, atol=1e-3)
     ):
         raise ValueError(
-            "This base is not the one that the fit was made with. Pass the same distribution to load."
+            "This base is not the one that the fit was made with. Pass the same distribution "
+            "to load."
         )

@@ -46,7 +46,8 @@ def function_target(model: Model, layout: Layout) -> Target:
         value = model.function(row.reshape(layout.event_shape), *model.args, **model.kwargs)
         if math.prod(getattr(value, "shape", (0,))) != 1:
             raise TypeError(
-                "A log-density must return one number for one point. If this is a model, pass its model_args."
+                "A log-density must return one number for one point. If this is a model, pass "
+                "its model_args."
             )
         return value.reshape(())
 

@@ -1,5 +1,7 @@
 """Sequential Monte Carlo from a start to a target, with a count of what it costs."""
 
+from functools import partial
+
 import numpy as np
 from scipy.optimize import brentq
 
@@ -95,16 +97,14 @@ def temper(path: Path, count: int, budget: int, rng: np.random.Generator) -> tup
         log_start, log_ratio = path.ends(rows)
         if np.isfinite(log_ratio).sum() < rows.shape[1] + 5:
             raise ValueError(
-                "The target is zero or NaN at nearly every draw from the start. Check the model on its "
-                "data, or start from a base that is nearer the target."
+                "The target is zero or NaN at nearly every draw from the start. Check the "
+                "model on its data, or start from a base that is nearer the target."
             )
         step = largest_power(log_ratio, _KEPT_SHARE * np.isfinite(log_ratio).sum(), 1 - beta)
         beta = 1.0 if step == 1 - beta else beta + step
         chosen = resample(relative_weights(step * log_ratio), count, rng)
         rows = _jump(path, rows[chosen], (log_start + beta * log_ratio)[chosen], beta, rng)
-        rows = langevin.move(
-            lambda points, beta=beta: path.with_gradient(points, beta), rows, _LANGEVIN_STEPS, rng
-        )  # type: ignore[misc]
+        rows = langevin.move(partial(path.with_gradient, beta=beta), rows, _LANGEVIN_STEPS, rng)
     return path.chart.constrain(NUMPY, rows)[0], beta
 
 

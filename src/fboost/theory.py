@@ -30,8 +30,8 @@ def rounds_needed(
         raise ValueError(f"target_kl cannot be negative, but is {target_kl}.")
     if c_star < gamma_q / 2:
         raise ValueError(
-            f"The bound needs c_star >= gamma_q / 2, but {c_star} < {gamma_q / 2}. "
-            f"Raise the classifier's bound, or pass gamma_q={2 * c_star}."
+            f"The bound needs c_star >= gamma_q / 2, but {c_star} < {gamma_q / 2}. Raise the "
+            f"classifier's bound, or pass gamma_q={2 * c_star}."
         )
     return max(0, math.ceil(2 * (initial_kl - target_kl) / (gamma_p * gamma_q)))
 

@@ -51,7 +51,8 @@ class BoostedDistribution(Boosting, Distribution):
     def _moment(self, index: int) -> Array:
         if isinstance(self._fit.frame.colourer, jax.core.Tracer):
             raise NotImplementedError(
-                "Moments need a fit that is not traced: take them outside jit, or close over the fit."
+                "Moments need a fit that is not traced: take them outside jit, or close over "
+                "the fit."
             )
         with jax.ensure_compile_time_eval():
             return super()._moment(index)

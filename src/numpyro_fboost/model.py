@@ -67,7 +67,7 @@ class NumPyroModel(Model):
             found = get_dependencies(self.function, self.args, dict(self.kwargs))[
                 "prior_dependencies"
             ]
-        return {name: set(parents) for name, parents in found.items()}  # type: ignore[attr-defined]
+        return {name: set(parents) for name, parents in found.items()}
 
     def log_terms(
         self, values: Mapping[str, Array], prior_only: bool = False

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import pyro
 import torch
@@ -19,7 +19,7 @@ from pyro_fboost.support import Support
 class BoostedDistribution(Boosting, TorchDistribution):
     """A boosted density over rows, made by `fit`, `fit_target` or `load`."""
 
-    arg_constraints = {}  # noqa: RUF012
+    arg_constraints: ClassVar[dict[str, Any]] = {}
     has_rsample = False
     _host_type = TorchHost
 
@@ -42,7 +42,7 @@ class BoostedDistribution(Boosting, TorchDistribution):
         """Independent draws from exactly the density that `log_prob` states."""
         return self._sample(None, sample_shape)
 
-    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Self:  # type: ignore[override]
+    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Self:
         expanded = copy.copy(self)
         expanded._batch_shape = torch.Size(self._expanded_shape(batch_shape))
         return expanded

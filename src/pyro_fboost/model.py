@@ -60,7 +60,7 @@ class PyroModel(Model):
         model = _Sites(fill, lambda _: None)(self.function)
         with self.host.seeded(0), poutine.block():
             found = get_dependencies(model, self.args, dict(self.kwargs))["prior_dependencies"]
-        return {name: set(parents) for name, parents in found.items()}  # type: ignore[attr-defined]
+        return {name: set(parents) for name, parents in found.items()}
 
     def log_terms(
         self, values: Mapping[str, Array], prior_only: bool = False

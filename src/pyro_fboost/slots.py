@@ -1,7 +1,7 @@
 """The sites of a Pyro model, drawn from one joint fit."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from pyro.distributions import TorchDistribution
@@ -13,7 +13,7 @@ from pyro_fboost.support import Support
 
 
 class SlotDistribution(TorchDistribution):
-    arg_constraints = {}  # noqa: RUF012
+    arg_constraints: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, slot: Slot, batch_shape: Sequence[int] | None = None) -> None:
         self._slot = slot
@@ -24,7 +24,7 @@ class SlotDistribution(TorchDistribution):
     def support(self) -> Support:
         return Support(self._slot.frame, self._slot.site.regions, len(self.event_shape))
 
-    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "SlotDistribution":  # type: ignore[override]
+    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "SlotDistribution":
         return SlotDistribution(self._slot, batch_shape)
 
     @torch.no_grad()

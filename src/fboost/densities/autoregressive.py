@@ -146,7 +146,7 @@ def _inputs(ops: Backend, views: Array, reach: Array) -> Array:
 
 
 def _conditionals(ops: Backend, head: Array, skip: Array, limits: Array) -> Conditionals:
-    """Held near the data's range: unchecked, one far draw breeds a farther one in the next column."""
+    """Held near the data's range: unchecked, a far draw breeds a farther one in the next."""
     shift, log_scale = head[:2] + skip
     logits, offsets, log_widths = head[2:].reshape(3, (head.shape[0] - 2) // 3, *head.shape[1:])
     log_scale = ops.clip(log_scale, -LOG_SCALE_LIMIT, LOG_SCALE_LIMIT)

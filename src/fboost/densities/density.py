@@ -37,7 +37,7 @@ def categorical(ops: Backend, key: Key, log_weights: Array, count: int) -> Array
 
 
 def proposals_for(acceptance_rate: float) -> float:
-    """Proposals to make for each draw, on a coarse ladder so that similar fits share compiled code."""
+    """Proposals for each draw, on a coarse ladder so that similar fits share compiled code."""
     return 1.25 ** math.ceil(math.log(1.03 / acceptance_rate, 1.25))
 
 

@@ -205,7 +205,7 @@ def gradient(network: Perceptrons, clues: Array, layers: Layers, slopes: Array) 
     """The gradient of slopes @ logits, by the chain rule through `Perceptrons.forward`."""
     ones = np.ones((len(slopes), 1), slopes.dtype)
     d_sum = (slopes * (1 - (layers.logits / network.bound) ** 2))[None]
-    found = {}
+    found: Parameters = {}
     for index in range(len(network.weights) - 1, 0, -1):
         found |= {f"weight{index}": d_sum @ layers.inputs[index].T, f"bias{index}": d_sum @ ones}
         d_input, width = np.dot(network.weights[index].T, d_sum), len(layers.sums[index - 1])

@@ -154,7 +154,8 @@ class MixtureFitter:
 
 def cover(sample: Sample, levels: int, rng: np.random.Generator, blur: float = 0.5) -> Components:
     """A quick mixture, a little too wide, from which to propose rows like the sample's."""
-    sample = sample[np.abs(sample.rows).max(1) <= np.quantile(np.abs(sample.rows).max(1), 0.998)]
+    reach = np.abs(sample.rows).max(1)
+    sample = sample[reach <= max(10, np.quantile(reach, 0.998))]
     components = Components.of(sample)
     if sample.dim <= MAX_DIM:
         fitter = MixtureFitter(sample.at_most(5000, rng))

@@ -44,7 +44,7 @@ class Pool(NamedTuple):
         return float(np.average(values, weights=weights))
 
     def collapsed(self) -> bool:
-        """Whether the envelope no longer serves: its draws are worth few, or the data hits the cap."""
+        """Whether the envelope's draws are worth few, or the data hits the cap."""
         few = effective_size(relative_weights(self.at_draws)) < 0.25 * len(self.at_draws)
         return few or bool(self.shares @ (self.at_held > self.highest_ceiling() - 1) > 0.05)
 

@@ -17,8 +17,8 @@ _MIN_STEPS = 20  # float32 values within one standard deviation
 def check_width(columns: int) -> None:
     if columns > MAX_COLUMNS:
         raise ValueError(
-            f"The data has {columns:,} columns, past the limit of {MAX_COLUMNS:,}. "
-            "Pick fewer with sites=[...], and check that each row is one draw."
+            f"The data has {columns:,} columns, past the limit of {MAX_COLUMNS:,}. Pick fewer "
+            "with sites=[...], and check that each row is one draw."
         )
 
 
@@ -30,7 +30,8 @@ def check_weights(weights: Array, count: int) -> Array:
         )
     if not np.isfinite(weights).all() or (weights < 0).any():
         raise ValueError(
-            "weights must be finite and not negative. For log-weights, pass exp(log_w - log_w.max())."
+            "weights must be finite and not negative. For log-weights, pass exp(log_w - "
+            "log_w.max())."
         )
     if not weights.any():
         raise ValueError("All weights are zero. For log-weights, pass exp(log_w - log_w.max()).")
@@ -42,13 +43,14 @@ def check_size(layout: Layout, weights: Array) -> None:
     needed = max(free + 2, _MIN_VALUES)
     if len(weights) < needed and (weights == 1).all():
         raise ValueError(
-            f"{len(weights)} rows are too few for {free} columns, which need {needed}. Draw more rows, or "
-            f"keep fewer of the columns {_some(layout.labels)} with sites=[...]."
+            f"{len(weights)} rows are too few for {free} columns, which need {needed}. Draw "
+            f"more rows, or keep fewer of the columns {_some(layout.labels)} with sites=[...]."
         )
     if (worth := effective_size(weights)) < needed - 1e-6:
         raise ValueError(
-            f"The weights are degenerate: with repeated rows merged, they are worth {worth:.1f} rows, and "
-            f"{free} columns need {needed}. Draw more rows, from a better proposal if they are weighted."
+            "The weights are degenerate: with repeated rows merged, they are worth "
+            f"{worth:.1f} rows, and {free} columns need {needed}. Draw more rows, from a "
+            "better proposal if they are weighted."
         )
 
 
@@ -57,8 +59,8 @@ def check_values(layout: Layout, rows: Array) -> Array:
     labels = np.array(layout.labels)
     if (bad := ~np.isfinite(rows)).any():
         raise ValueError(
-            f"{_some(labels[bad.any(0)])}: NaN or infinite values, first in row {bad.any(1).argmax()}. "
-            "Drop those rows, or those columns."
+            f"{_some(labels[bad.any(0)])}: NaN or infinite values, first in row "
+            f"{bad.any(1).argmax()}. Drop those rows, or those columns."
         )
     for region, span in layout.region_columns():
         if region.is_scalar:
@@ -72,8 +74,9 @@ def check_values(layout: Layout, rows: Array) -> Array:
         if not inside.all():
             row = inside.argmin()
             raise ValueError(
-                f"{_some(labels[span])}: {(~inside).sum()} rows lie outside the support {region}, first row "
-                f"{row} with {rows[row, span].tolist()}. Widen the support, or drop those rows."
+                f"{_some(labels[span])}: {(~inside).sum()} rows lie outside the support "
+                f"{region}, first row {row} with {rows[row, span].tolist()}. Widen the "
+                "support, or drop those rows."
             )
         if region.is_scalar:
             rows[:, span.start] = clipped
@@ -97,12 +100,13 @@ def check_columns(layout: Layout, sample: Sample) -> None:
         f"fewer than {_MIN_VALUES} distinct values": labels[few & (counts > 1)],
     }
     candidates = np.flatnonzero(unbound & ~few)
-    if len(candidates):
-        rows = sample.at_most(20_000, np.random.default_rng(0)).rows[:, candidates]
-        for column, sources in dependent_columns(rows).items():
-            faults[f"an exact linear function of {_some(labels[candidates[sources]])}"] = labels[
-                candidates[[column]]
-            ]
+    rows = sample.at_most(20_000, np.random.default_rng(0)).rows
+    # Again without those found, so that the rest will pass this same check.
+    while len(candidates) and (dependent := dependent_columns(rows[:, candidates])):
+        for column, sources in dependent.items():
+            fault = f"an exact linear function of {_some(labels[candidates[sources]])}"
+            faults[fault] = np.append(faults.get(fault, labels[:0]), labels[candidates[column]])
+        candidates = np.delete(candidates, list(dependent))
     if drop := [str(label) for found in faults.values() for label in found]:
         causes = "; ".join(
             f"{', '.join(found)}: {fault}" for fault, found in faults.items() if len(found)
@@ -168,7 +172,8 @@ def beyond_float32(layout: Layout, sample: Sample) -> str:
     labels, centre, spread = np.array(layout.labels), sample.quantiles([0.5])[0], sample.spread()
     if (extreme := (np.abs(sample.rows).max(0) > 1e30) | ((spread > 0) & (spread < 1e-25))).any():
         raise ValueError(
-            f"{_some(labels[extreme])}: sizes must lie between 1e-25 and 1e30. Rescale, or take logarithms."
+            f"{_some(labels[extreme])}: sizes must lie between 1e-25 and 1e30. Rescale, or "
+            "take logarithms."
         )
     scalar = np.repeat(
         [region.is_scalar for region in layout.regions], [region.size for region in layout.regions]
@@ -182,8 +187,8 @@ def beyond_float32(layout: Layout, sample: Sample) -> str:
         return ""
     first = coarse.argmax()
     return (
-        f"float32 cannot resolve {_some(labels[coarse])} ({centre[first]:.12g} ± {spread[first]:.2g}). "
-        "Subtract an offset from the draws"
+        f"float32 cannot resolve {_some(labels[coarse])} ({centre[first]:.12g} ± "
+        f"{spread[first]:.2g}). Subtract an offset from the draws"
     )
 
 

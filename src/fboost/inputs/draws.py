@@ -65,7 +65,8 @@ def read_table(
         columns = {name: columns[name] for name in pick_names(sites, list(columns))}
     if not columns:
         raise ValueError(
-            "There is nothing to fit. Pass draws of at least one column, or of one of the model's latent sites."
+            "There is nothing to fit. Pass draws of at least one column, or of one of the "
+            "model's latent sites."
         )
     if found is not None and model is not None:
         layout = model_layout(model, found, list(columns), support)
@@ -101,7 +102,8 @@ def check_support_names(support: Any, names: Sequence[str]) -> None:
     ):
         known = [name for name in dict.fromkeys(names) if name]
         raise ValueError(
-            f"support names {unknown}, but the draws have {known or 'no names'}. Correct or remove those."
+            f"support names {unknown}, but the draws have {known or 'no names'}. Correct or "
+            "remove those."
         )
 
 
@@ -112,7 +114,8 @@ def _supports_by_name(support: Any, names: Sequence[str]) -> Mapping[str, Any]:
         return dict.fromkeys(names, support)
     if len(support) != len(names):
         raise ValueError(
-            f"support lists {len(support)} constraints for the names {list(names)}. Pass a dict by name."
+            f"support lists {len(support)} constraints for the names {list(names)}. Pass a "
+            "dict by name."
         )
     return dict(zip(names, support, strict=True))
 
@@ -137,12 +140,13 @@ def _declared_layout(host: Host, arrays: Mapping[str, Array], support: Any) -> L
     for name, values in arrays.items():
         if not values.ndim or not values.size:
             raise ValueError(
-                f"{name or 'The data'} is empty or a single value (shape {values.shape}). Pass one draw in each row."
+                f"{name or 'The data'} is empty or a single value (shape {values.shape}). Pass "
+                "one draw in each row."
             )
         if not name and values.ndim > 2 and getattr(support, "event_dim", 0) != values.ndim - 1:
             raise ValueError(
-                f"Rows must have shape (n,) or (n, d), not {values.shape}. Reshape chains to (-1, d), "
-                "or pass draws of a matrix as a dict, {'name': draws}."
+                f"Rows must have shape (n,) or (n, d), not {values.shape}. Reshape chains to "
+                f"(-1, d), or pass draws of a matrix as a dict, {'name': draws}."
             )
     checks.check_width(sum(values[0].size for values in arrays.values()))
     declared = _supports_by_name(support, list(arrays))

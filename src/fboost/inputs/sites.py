@@ -23,8 +23,9 @@ class SiteFacts(NamedTuple):
         }
         if len(readings) > 1:
             raise ValueError(
-                f"The support of {name!r} depends on another latent site. Declare fixed bounds that hold "
-                f"for all of its draws, with support={{{name!r}: ...}}, or reparameterise it."
+                f"The support of {name!r} depends on another latent site. Declare fixed bounds "
+                f"that hold for all of its draws, with support={{{name!r}: ...}}, or "
+                "reparameterise it."
             )
         return readings.pop()
 
@@ -80,8 +81,8 @@ def _is_proper(distribution: Any) -> bool:
 def require_sites(names: Collection[str], latent: Collection[str]) -> None:
     if missing := [name for name in names if name not in latent]:
         raise ValueError(
-            f"The model has no latent site {missing}; it has {list(latent)}. "
-            "Keep only the sites that it has, with marginal([...]) or sites=[...]."
+            f"The model has no latent site {missing}; it has {list(latent)}. Keep only the "
+            "sites that it has, with marginal([...]) or sites=[...]."
         )
 
 
@@ -92,6 +93,11 @@ def require_shapes(layout: Layout, found: Survey) -> None:
             raise changed_shape(site.name, site.shape, found.sites[site.name].shape)
 
 
+def require_proper(found: Survey, names: Collection[str], remedy: str) -> None:
+    if improper := [name for name in names if not found.sites[name].proper]:
+        raise ValueError(f"{improper} have no proper prior. {remedy}")
+
+
 def require_parents(model: Model, names: Collection[str], latent: Collection[str]) -> None:
     """A joint prior cannot stand in for a site whose prior is conditional on one left behind."""
     if set(latent) <= set(names):
@@ -100,6 +106,6 @@ def require_parents(model: Model, names: Collection[str], latent: Collection[str
     for name in names:
         if behind := sorted(parents[name] & set(latent) - set(names)):
             raise ValueError(
-                f"The prior of {name!r} depends on {behind}, which the fit does not carry: replacing it "
-                f"would cut that link. Carry {behind} too, or leave {name!r} out."
+                f"The prior of {name!r} depends on {behind}, which the fit does not carry: "
+                f"replacing it would cut that link. Carry {behind} too, or leave {name!r} out."
             )

@@ -34,7 +34,8 @@ def read_support(host: Host, support: Any, shape: tuple[int, ...], what: str) ->
         return support.regions * (size // sum(region.size for region in support.regions))
     if not isinstance(support, host.constraints.Constraint):
         raise TypeError(
-            f"The support of {what} must be one of the host's constraints or periodic(low, high), not {support!r}."
+            f"The support of {what} must be one of the host's constraints or periodic(low, "
+            f"high), not {support!r}."
         )
     if hasattr(support, "base_constraint"):
         return read_support(host, support.base_constraint, shape, what)
@@ -47,22 +48,25 @@ def read_support(host: Host, support: Any, shape: tuple[int, ...], what: str) ->
         rank = 2 if kind == "_CorrCholesky" else 1
         if len(shape) < rank or shape[-1] < 2 or shape[-rank] != shape[-1]:
             raise ValueError(
-                f"{what} has shape {shape}, which cannot be {_VECTOR_KINDS[kind]}. Check its support."
+                f"{what} has shape {shape}, which cannot be {_VECTOR_KINDS[kind]}. Check its "
+                "support."
             )
         length = math.prod(shape[-rank:])
         return (Region(_VECTOR_KINDS[kind], length),) * (size // length)
     if kind == "_Real" or hasattr(support, "lower_bound") or hasattr(support, "upper_bound"):
         return _read_bounds(host, support, shape, what)
     raise ValueError(
-        f"{what} has the support {support}, which cannot be fitted. Supports can be real, bounded, "
-        "periodic, simplex, ordered or corr_cholesky: declare one of those, or leave the site out."
+        f"{what} has the support {support}, which cannot be fitted. Supports can be real, "
+        "bounded, periodic, simplex, ordered or corr_cholesky: declare one of those, or leave "
+        "the site out."
     )
 
 
 def _read_list(host: Host, supports: Sequence[Any], size: int, what: str) -> tuple[Region, ...]:
     if len(supports) != size:
         raise ValueError(
-            f"support lists {len(supports)} constraints, but {what} has {size} columns. Give one for each."
+            f"support lists {len(supports)} constraints, but {what} has {size} columns. Give "
+            "one for each."
         )
     return tuple(
         read_support(host, support, (), f"column {index} of {what}")[0]

@@ -48,8 +48,8 @@ def as_floats(host: Host, columns: Mapping[str, Any]) -> dict[str, Array]:
     arrays = {name: _as_floats(host, name, values) for name, values in columns.items()}
     if refused := [name or "the data" for name, array in arrays.items() if array is None]:
         raise ValueError(
-            f"{refused}: text, dates, booleans and categories have no density. "
-            "Drop them, or convert any that are really numbers."
+            f"{refused}: text, dates, booleans and categories have no density. Drop them, or "
+            "convert any that are really numbers."
         )
     return {name: array for name, array in arrays.items() if array is not None}
 
@@ -57,8 +57,8 @@ def as_floats(host: Host, columns: Mapping[str, Any]) -> dict[str, Array]:
 def _as_floats(host: Host, name: str, values: Any) -> Array | None:
     if str(getattr(values, "dtype", "")).lower().startswith(("categor", "enum")):
         return None
-    if np.ma.isMaskedArray(values):
-        values = values.astype(float).filled(np.nan)
+    if isinstance(values, np.ma.MaskedArray):
+        values = np.ma.filled(values.astype(float), np.nan)
     try:
         array = host.to_numpy(values)
     except ValueError:

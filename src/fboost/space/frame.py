@@ -49,10 +49,9 @@ class Frame(Record):
         block = self.chart.blocks[0]
         if self.chart.freedom == self.chart.size:
             return 0
-        whole = len(self.chart.blocks) == 1 and isinstance(block, Vectors)
-        if whole and self.shape[-1] == block.anchor.shape[1]:
-            return 1
-        return min(2, len(self.shape)) if whole else len(self.shape)
+        if len(self.chart.blocks) > 1 or not isinstance(block, Vectors):
+            return len(self.shape)
+        return 1 if self.shape[-1] == block.anchor.shape[1] else min(2, len(self.shape))
 
     def free_event_dim(self, event_dim: int) -> int:
         return event_dim + len(self.free_shape) - len(self.shape)

@@ -136,8 +136,8 @@ class Layout(Constant):
     def require_names(self, purpose: str) -> None:
         if not self.named:
             raise ValueError(
-                f"{purpose} needs a fit with names. Fit a dict such as {{'theta': draws}}, "
-                "a DataFrame or an MCMC run."
+                f"{purpose} needs a fit with names. Fit a dict such as {{'theta': draws}}, a "
+                "DataFrame or an MCMC run."
             )
 
     def flatten(self, xp: Any, named: Mapping[str, Array]) -> Array:

@@ -1,0 +1,77 @@
+"""The README's code, the examples and the benchmark runner."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_readme_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    scope = {}
+    for block in re.findall(
+        r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL
+    ):
+        exec(block, scope)
+    draws = scope["today"].get_samples()
+    assert float((draws["a"] + draws["b"] ** 2).mean()) == pytest.approx(scope["y"].mean(), abs=0.1)
+    assert scope["result"].reliable
+    assert scope["theta"].shape == (2,)
+
+
+def test_links_in_the_docs_lead_somewhere():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    links = [
+        page.parent / link
+        for page in pages
+        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
+    ]
+    assert links
+    assert [link for link in links if not link.exists()] == []
+
+
+def test_eight_schools_carried_to_new_ones():
+    import eight_schools
+
+    carried, at_once = eight_schools.main().values()
+    for name in ("mu", "tau"):
+        assert abs(carried[name].mean() - at_once[name].mean()) < 0.15 * at_once[name].std()
+
+
+def test_evidence():
+    import evidence
+
+    results, exact = evidence.main()
+    assert {name: result.log_evidence for name, result in results.items()} == pytest.approx(
+        exact, abs=0.02
+    )
+
+
+def test_the_particle_filter_agrees_with_the_kalman_filter():
+    import particle_filter
+
+    assert particle_filter.main() < 0.1
+
+
+def test_tempered_smc():
+    import tempered_smc
+
+    estimate, truth = tempered_smc.main()
+    assert estimate == pytest.approx(truth, abs=0.05)
+
+
+def test_the_benchmark_reads_a_folder(tmp_path, capsys):
+    import compare
+
+    train, test = np.random.default_rng(0).lognormal(size=(2, 300, 2))
+    np.savez(
+        tmp_path / "tiny.npz", train=train, test=test, low=np.zeros(2), high=np.full(2, np.inf)
+    )
+    ours, gaussian, _ = compare.main(
+        [str(tmp_path), "--methods", "fboost_pyro", "gaussian", "zuko_maf"]
+    )
+    assert ours["loglik"] == pytest.approx(gaussian["loglik"], abs=0.01)
+    assert "fboost_pyro against zuko_maf: fit" in capsys.readouterr().out
