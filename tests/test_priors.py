@@ -201,3 +201,67 @@ def test_discrete_sites_and_moving_supports_are_refused(host):
         data, model=model, sites=["top", "x"], support={"x": host.constraints.positive}
     )
     assert declared.names == ["top", "x"]
+
+
+def test_a_prior_cannot_split_the_sites_of_an_earlier_one(host):
+    inner = carried(host, ("tau", "mu")).as_prior(functools.partial(schools, host))
+    with pytest.raises(ValueError, match=r"'mu' shares a joint prior with \['tau'\]"):
+        host.predictive(carried(host, ("mu",)).as_prior(inner), 2, parallel=False)
+    values, y = {"mu": 3.0, "tau": 0.9, "theta": np.arange(4) + 3.1}, host.array([0] * 4)
+    once = carried(host, ALL).as_prior(schools)
+    twice = carried(host, ALL).as_prior(carried(host, ("tau", "mu")).as_prior(schools))
+    assert host.log_joint(twice, values, host, y) == host.log_joint(once, values, host, y)
+
+
+def test_a_fit_never_leaks_past_the_models_support(host):
+    rng = np.random.default_rng(0)
+    q = host.Boosted.fit({"x": rng.normal(2, 1, (300, 2))})
+
+    def ordered():
+        host.ppl.sample("x", host.dist.ImproperUniform(host.constraints.ordered_vector, (), (2,)))
+
+    def bounded(low):
+        host.ppl.sample("x", host.dist.Uniform(host.array([low, low]), 10.0).to_event(1))
+
+    def moving():
+        host.ppl.sample(
+            "x",
+            host.dist.Uniform(
+                host.array([0, 0]), host.ppl.sample("top", host.dist.LogNormal(0.0, 1.0))
+            ).to_event(1),
+        )
+
+    assert (np.diff(host.numpy(host.predictive(q.as_prior(ordered), 200)["x"])) > 0).all()
+    prior = q.as_prior(bounded)
+    assert np.isfinite(host.log_joint(prior, {"x": [3, 3]}, 1.0))
+    with pytest.raises(ValueError, match="bounds of 'x' have changed"):
+        host.log_joint(prior, {"x": [3, 3]}, 2.0)
+    both = host.Boosted.fit({"top": rng.lognormal(size=99), "x": rng.normal(2, 1, (99, 2))})
+    with pytest.raises(ValueError, match="'x' is not fixed"):
+        host.predictive(both.as_prior(moving), 2, parallel=False)
+
+
+def test_a_predictives_padded_draws_can_be_fitted(pyro_host):
+    model = functools.partial(schools, pyro_host)
+    assert pyro_host.Boosted.fit(
+        pyro_host.predictive(model, 200), model=model, sites=ALL
+    ).event_shape == (6,)
+
+
+def test_sites_inside_scan_are_fitted_whole_but_not_replaced(numpyro_host):
+    from numpyro.contrib.control_flow import scan
+
+    host = numpyro_host
+
+    def walk():
+        scan(
+            lambda x, _: (host.ppl.sample("x", host.dist.Normal(x, 1.0)), None), 0.0, None, length=3
+        )
+
+    q = host.Boosted.fit(
+        {"x": np.random.default_rng(0).normal(size=(500, 3)).cumsum(1)}, model=walk
+    )
+    assert q.event_shape == (3,)
+    assert host.api.importance_sample(walk, q, 2000).log_evidence == pytest.approx(0, abs=0.02)
+    with pytest.raises(ValueError, match="inside scan"):
+        host.predictive(q.as_prior(walk), 2)

@@ -221,3 +221,37 @@ def test_the_guide_in_numpyros_machinery(numpyro_host):
         5,
         3,
     )
+
+
+def test_an_impossible_observation_gives_no_weight(host):
+    def model():
+        start = host.ppl.sample("start", host.dist.Uniform(0.0, 10.0))
+        host.ppl.sample("y", host.dist.Pareto(start, 1.0), obs=host.array(2.0))
+
+    q = host.Boosted.fit({"start": np.random.default_rng(0).uniform(0, 4, 200)}, model=model)
+    assert host.api.importance_sample(model, q, 20_000).log_evidence == pytest.approx(
+        np.log(0.05), abs=0.04
+    )
+
+
+def test_a_subsampled_model_is_refused(host):
+    def model():
+        mean = host.ppl.sample("mean", host.dist.Normal(0.0, 1.0))
+        with host.ppl.plate("rows", 3, subsample_size=2) as index:
+            host.ppl.sample("y", host.dist.Normal(mean, 1.0), obs=host.array(Y)[index])
+
+    with pytest.raises(ValueError, match="subsample_size"):
+        host.Boosted.fit_target(model)
+
+
+def test_a_vague_prior_whose_draws_underflow(host):
+    y, vague = np.linspace(-1, 1, 20), 0.001
+
+    def model():
+        precision = host.ppl.sample("precision", host.dist.Gamma(vague, vague))
+        with host.ppl.plate("rows", 20):
+            host.ppl.sample("y", host.dist.Normal(0.0, precision**-0.5), obs=host.array(y))
+
+    result = host.api.importance_sample(model, host.Boosted.fit_target(model), 10_000)
+    truth = stats.multivariate_t(np.zeros(20), df=2 * vague).logpdf(y)
+    assert result.log_evidence == pytest.approx(truth, abs=0.02)

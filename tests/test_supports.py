@@ -6,7 +6,7 @@ from hosts import draws, log_prob
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
-from truths import kl, mass
+from truths import grid, kl, mass
 
 from fboost.backend import NUMPY
 from fboost.space.chart import Chart
@@ -146,3 +146,18 @@ def test_any_named_layout_samples_flattens_and_saves(host, tmp_path_factory, sit
     q.save(path)
     assert np.isfinite(host.numpy(q.log_prob(x))).all()
     np.testing.assert_array_equal(host.Boosted.load(path).log_prob(x), q.log_prob(x))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_pile_at_the_bound_does_not_spill_past_the_other_end(host, sign):
+    rows = sign * np.random.default_rng(0).gamma(0.2, size=4000)
+    support = host.constraints.positive if sign > 0 else host.constraints.less_than(0.0)
+    q = host.Boosted.fit(rows, support=support, rounds=0)
+    assert (float(q.mean), float(q.variance)) == pytest.approx((rows.mean(), rows.var()), rel=0.5)
+    logs, width = grid((-60, 8))
+    masses = np.exp(log_prob(host, q, sign * np.exp(logs)) + logs) * width
+    assert masses.sum() == pytest.approx(1, abs=0.005)
+    far = np.exp(logs) > abs(rows).max()
+    assert (abs(draws(host, q, 400_000)) > abs(rows).max()).mean() == pytest.approx(
+        masses[far].sum(), rel=0.25
+    )

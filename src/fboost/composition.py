@@ -20,7 +20,13 @@ from fboost.fitting.mixtures import cover
 from fboost.fitting.sample import Sample
 from fboost.host import Host, Model
 from fboost.inputs.draws import pick_names
-from fboost.inputs.sites import require_parents, require_proper, require_shapes, survey
+from fboost.inputs.sites import (
+    require_parents,
+    require_partners,
+    require_proper,
+    require_shapes,
+    survey,
+)
 from fboost.records import rewrite
 from fboost.report import Report
 from fboost.space.chart import Chart
@@ -234,6 +240,7 @@ def _original_prior(
     layout.require_names("temper(model=...)")
     found = survey(model, {}, runs=1)
     require_shapes(layout, found)
+    require_partners(found, layout.names)
     require_parents(model, layout.names, found.sites)
     require_proper(found, layout.names, "Temper without the model instead.")
     return Foreign.of(ModelPrior(model, layout))

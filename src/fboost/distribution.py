@@ -18,11 +18,12 @@ from fboost.fitter import Fitter, read_options
 from fboost.fitting.learners import Learner, Network
 from fboost.host import Host
 from fboost.inputs.draws import read_draws, read_table
-from fboost.joint import Joint, Replacement
+from fboost.joint import Joint
 from fboost.moments import moments
 from fboost.nuts import nuts_draws
 from fboost.proposal import fit_proposal
 from fboost.records import External, map_arrays
+from fboost.replacement import Replacement
 from fboost.report import Report
 from fboost.space.frame import as_rows
 from fboost.target_fitter import DEFAULT_BUDGET
@@ -232,9 +233,7 @@ class Boosting(HasFit):
         self._fit.layout.require_names("sample_sites")
         joint = Joint(self)
         for site in joint.layout.sites:
-            joint.values[site.name] = self._sample_site(
-                joint.slot(site.name, site.shape, len(site.shape))
-            )
+            joint.values[site.name] = self._sample_site(joint.slot(site.name, len(site.shape)))
         return dict(joint.values)
 
     def as_prior(self, model: Callable[..., Any]) -> Callable[..., Any]:

@@ -9,11 +9,16 @@ from fboost.records import Tree, map_arrays
 
 
 class Latent(NamedTuple):
-    """A latent site, as one run of its model sees it."""
-
-    name: str
+    shape: tuple[int, ...]
     distribution: Any
-    sample_shape: tuple[int, ...] = ()
+
+
+class Trace(NamedTuple):
+    """What one run of a model shows."""
+
+    latents: dict[str, Latent]
+    largest: int  # elements in the largest site, observed ones included
+    subsampled: bool
 
 
 class Model:
@@ -28,11 +33,8 @@ class Model:
     ) -> None:
         self.host, self.function, self.args, self.kwargs = host, function, args, kwargs
 
-    def visit(self, visitor: Callable[[Latent], Array | None], seed: int) -> int:
-        """Run once. Each latent site takes the visitor's value, or else a draw.
-
-        Returns the number of elements in the largest site, observed ones included.
-        """
+    def trace(self, value_of: Callable[[str, Latent], Array | None], seed: int) -> Trace:
+        """Run once. Each latent site takes the value given, or else any in its support."""
         raise NotImplementedError
 
     def parents(self) -> dict[str, set[str]]:

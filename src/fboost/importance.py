@@ -17,7 +17,14 @@ from fboost.fitting.sample import effective_size, log_prob, relative_weights, re
 from fboost.host import Host, Model
 from fboost.inputs.sites import Survey, require_shapes, survey
 from fboost.space.layout import Layout
-from fboost.targets import ModelPrior, function_target, in_batches, is_log_density, model_target
+from fboost.targets import (
+    ModelPrior,
+    function_target,
+    in_batches,
+    is_extreme,
+    is_log_density,
+    model_target,
+)
 
 _MIN_SAMPLES = 100
 _BATCH = 32_768
@@ -104,7 +111,9 @@ def importance_sample(
     kept, parts = [], []
     for start in range(0, count, _BATCH):
         rows = sample_in_chunks(NUMPY, proposal, rng, min(_BATCH, count - start))
-        parts.append(log_target(rows) - log_prob(proposal, rows))
+        with np.errstate(all="ignore"):
+            log_weights = log_target(rows) - log_prob(proposal, rows)
+        parts.append(np.where(is_extreme(rows) & ~(log_weights < np.inf), -np.inf, log_weights))
         if start * layout.size < _KEPT_CELLS:
             kept.append(rows)
     result = _summarise(

@@ -22,7 +22,7 @@ from fboost.host import Host
 from fboost.inputs.ties import off_bounds
 from fboost.space.chart import Chart
 from fboost.space.layout import Layout
-from fboost.targets import Target
+from fboost.targets import Target, is_extreme
 from fboost.tempering import Path, largest_power, temper
 
 DEFAULT_BUDGET = 2_000_000
@@ -58,9 +58,7 @@ def fit_goal(
     """The best attempt, and a chart that standardises the start."""
     layout, budget, rng = goal.layout, goal.budget, np.random.default_rng([seed, 5])
     count = int(np.clip(budget // 200, 128, _MAX_PARTICLES))
-    chart = Chart.fitted(
-        layout.regions, as_sample(layout, sample_in_chunks(NUMPY, goal.start, rng, count), rng)
-    )
+    chart = _start_chart(layout, sample_in_chunks(NUMPY, goal.start, rng, _MAX_PARTICLES), rng)
     path = Path(host, chart, goal.start, goal.target, count)
     attempts: list[Attempt] = []
     with progress_bar(progress, "fboost") as bar:
@@ -95,6 +93,14 @@ def fit_goal(
     return best._replace(fit=replace(best.fit, report=report)), chart
 
 
+def _start_chart(layout: Layout, rows: Array, rng: np.random.Generator) -> Chart:
+    """Centred on draws of ordinary size: most of a vague prior's can underflow or overflow."""
+    ordinary = ~is_extreme(rows)
+    return Chart.fitted(
+        layout.regions, as_sample(layout, rows[ordinary] if ordinary.sum() > 20 else rows, rng)
+    )
+
+
 def _finished(attempts: list[Attempt], good_enough: float) -> bool:
     if len(attempts) < 2:
         return False
@@ -121,7 +127,8 @@ def as_sample(
     layout: Layout, rows: Array, rng: np.random.Generator, weights: Array | None = None
 ) -> Sample:
     """Our own draws, with copies of one particle in one group and no row rounded onto a bound."""
-    rows = np.array(rows, float)
+    usable = (np.abs(rows) < 1e30).all(1)
+    rows, weights = np.array(rows[usable], float), None if weights is None else weights[usable]
     groups = np.unique(rows[:, -1] + rows[:, 0], return_inverse=True)[1]
     sample = Sample(
         off_bounds(layout, rows, rng), np.ones(len(rows)) if weights is None else weights, groups

@@ -56,6 +56,11 @@ def function_target(model: Model, layout: Layout) -> Target:
 
 def model_target(model: Model, layout: Layout, found: Survey) -> Target:
     """The log joint, which is minus infinity outside the model's support."""
+    if found.subsampled:
+        raise ValueError(
+            "The model subsamples its data, so its density is only an estimate. Leave out "
+            "subsample_size."
+        )
 
     def at(row: Array) -> Array:
         _, log_joint, inside = model.log_terms(layout.unflatten(row))
@@ -89,6 +94,12 @@ class ModelPrior(Source):
     def sample(self, key: Key, count: int) -> Array:
         shapes = {site.name: site.shape for site in self._layout.sites}
         return self._layout.flatten(self.host.xp, self._model.sample_prior(shapes, key, count))
+
+
+def is_extreme(rows: Array) -> Array:
+    """Rows whose squares leave float32, where a sound model may give NaN."""
+    sizes = np.abs(rows)
+    return (~(sizes < 1e18) | ((sizes > 0) & (sizes < 1e-18))).any(1)
 
 
 def in_batches(function: Callable[[Array], Any], rows: Array, batch: int) -> Any:

@@ -13,7 +13,7 @@ from numpyro.infer.inspect import get_dependencies
 from numpyro.primitives import Messenger
 
 from fboost.backend import Array, Key
-from fboost.host import Enough, Latent, Model
+from fboost.host import Enough, Latent, Model, Trace
 
 
 def is_latent(site: Any) -> bool:
@@ -33,7 +33,7 @@ class _StopAfter(Messenger):
 
 
 class NumPyroModel(Model):
-    def _trace(
+    def _run(
         self, key: Key, value_of: Callable[[Any], Array | None], until: Any = ()
     ) -> dict[str, Any]:
         def substitute(site: Any) -> Array | None:
@@ -49,18 +49,28 @@ class NumPyroModel(Model):
             handlers.substitute(substitute_fn=substitute),
         ):
             self.function(*self.args, **self.kwargs)
-        return {name: site for name, site in trace.items() if site["type"] == "sample"}
+        return trace
 
-    def visit(self, visitor: Callable[[Latent], Array | None], seed: int) -> int:
+    def trace(self, value_of: Callable[[str, Latent], Array | None], seed: int) -> Trace:
         rng = np.random.default_rng(seed)
 
-        def value_of(site: Any) -> Array | None:
-            value = visitor(Latent(site["name"], site["fn"], site["kwargs"]["sample_shape"]))
-            return _any_value(site, rng) if value is None else value
+        def fill(site: Any) -> Array | None:
+            latent = Latent(site["fn"].shape(site["kwargs"]["sample_shape"]), site["fn"])
+            value = value_of(site["name"], latent)
+            return _any_value(latent, rng) if value is None else value
 
         with jax.ensure_compile_time_eval():
-            trace = self._trace(jax.random.key(seed), value_of)
-        return max((jnp.size(site["value"]) for site in trace.values()), default=1)
+            sites = self._run(jax.random.key(seed), fill)
+        # Only the finished trace has the whole shape of a site inside `scan`.
+        samples = _samples(sites)
+        latents = {
+            name: Latent(jnp.shape(site["value"]), site["fn"])
+            for name, site in samples.items()
+            if is_latent(site)
+        }
+        largest = max((jnp.size(site["value"]) for site in samples.values()), default=1)
+        plates = [site for site in sites.values() if site["type"] == "plate"]
+        return Trace(latents, largest, any(len(site["value"]) < site["args"][0] for site in plates))
 
     def parents(self) -> dict[str, set[str]]:
         with handlers.block():
@@ -72,8 +82,12 @@ class NumPyroModel(Model):
     def log_terms(
         self, values: Mapping[str, Array], prior_only: bool = False
     ) -> tuple[Array, Array, Array]:
-        trace = self._trace(
-            jax.random.key(0), lambda site: values.get(site["name"]), values if prior_only else ()
+        trace = _samples(
+            self._run(
+                jax.random.key(0),
+                lambda site: values.get(site["name"]),
+                values if prior_only else (),
+            )
         )
         terms = {name: site["fn"].log_prob(site["value"]) for name, site in trace.items()}
         scaled = [
@@ -89,17 +103,19 @@ class NumPyroModel(Model):
         self, shapes: Mapping[str, tuple[int, ...]], key: Key, count: int
     ) -> dict[str, Array]:
         def one(key: Key) -> dict[str, Array]:
-            trace = self._trace(key, lambda _: None, shapes)
+            trace = self._run(key, lambda _: None, shapes)
             return {name: trace[name]["value"] for name in shapes}
 
         return jax.vmap(one)(jax.random.split(key, count))
 
 
-def _any_value(site: Any, rng: np.random.Generator) -> Array | None:
+def _samples(trace: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: site for name, site in trace.items() if site["type"] == "sample"}
+
+
+def _any_value(latent: Latent, rng: np.random.Generator) -> Array | None:
     """A value in the support. A real draw could be improper, and would cost a compilation."""
-    distribution = site["fn"]
-    if distribution.support.is_discrete:
+    if latent.distribution.support.is_discrete:
         return None
-    transform = biject_to(distribution.support)
-    shape = transform.inverse_shape(distribution.shape(site["kwargs"]["sample_shape"]))
-    return transform(jnp.asarray(rng.uniform(-2, 2, shape)))
+    transform = biject_to(latent.distribution.support)
+    return transform(jnp.asarray(rng.uniform(-2, 2, transform.inverse_shape(latent.shape))))

@@ -6,7 +6,7 @@ from numpyro.distributions import Distribution
 from numpyro.primitives import Messenger
 
 from fboost.backend import Array, Key
-from fboost.host import Enough
+from fboost.host import Enough, Latent
 from fboost.joint import Joint, Slot
 from numpyro_fboost.model import is_latent
 from numpyro_fboost.support import Support
@@ -17,7 +17,7 @@ class SlotDistribution(Distribution):
     has_rsample = False
 
     def __init__(self, slot: Slot) -> None:
-        self._slot = slot
+        self._slot, self.partners = slot, slot.partners
         super().__init__(slot.batch_shape, slot.event_shape, validate_args=False)
 
     @property
@@ -38,10 +38,11 @@ class Replacing(Messenger):
 
     def process_message(self, site: Any) -> None:
         if is_latent(site) and site["name"] in self._joint.layout.names:
-            prior, altered = site["fn"], site["scale"] is not None
+            # A site inside `scan` arrives with its value already drawn.
+            prior, altered = site["fn"], site["scale"] is not None or site["value"] is not None
             shape = prior.shape(site["kwargs"]["sample_shape"])
             site["fn"] = SlotDistribution(
-                self._joint.slot(site["name"], shape, prior.event_dim, altered)
+                self._joint.replace(site["name"], Latent(shape, prior), altered)
             )
             site["kwargs"]["sample_shape"] = ()
         elif self._as_guide and (site["type"] == "deterministic" or site.get("is_observed")):

@@ -11,9 +11,11 @@ from pyro.distributions.util import scale_and_mask
 from pyro.infer.inspect import get_dependencies
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
+from torch.distributions.constraints import is_dependent
 
 from fboost.backend import Array, Key
-from fboost.host import Enough, Latent, Model
+from fboost.host import Enough, Latent, Model, Trace
+from fboost.inputs.sites import is_proper
 
 
 def is_latent(site: Any) -> bool:
@@ -41,17 +43,21 @@ class PyroModel(Model):
         with poutine.block(), _Sites(before, after), suppress(Enough):
             self.function(*self.args, **self.kwargs)
 
-    def visit(self, visitor: Callable[[Latent], Array | None], seed: int) -> int:
-        sizes = [1]
+    def trace(self, value_of: Callable[[str, Latent], Array | None], seed: int) -> Trace:
+        latents, sizes, plates = {}, [1], set()
 
         def before(site: Any) -> None:
-            site["value"] = visitor(Latent(site["name"], site["fn"]))
-            if site["value"] is None:
-                site["value"] = _any_value(site["fn"])
+            latents[site["name"]] = latent = Latent(tuple(site["fn"].shape()), site["fn"])
+            value = value_of(site["name"], latent)
+            site["value"] = _any_value(site["fn"]) if value is None else value
+
+        def after(site: Any) -> None:
+            sizes.append(torch.as_tensor(site["value"]).numel())
+            plates.update((frame.size, frame.full_size) for frame in site["cond_indep_stack"])
 
         with self.host.seeded(seed), pyro.validation_enabled(False):
-            self._run(before, lambda site: sizes.append(torch.as_tensor(site["value"]).numel()))
-        return max(sizes)
+            self._run(before, after)
+        return Trace(latents, max(sizes), any(size < (whole or 0) for size, whole in plates))
 
     def parents(self) -> dict[str, set[str]]:
         def fill(site: Any) -> None:
@@ -78,7 +84,9 @@ class PyroModel(Model):
                 return
             log_prob = site["fn"].log_prob(site["value"])
             terms.append(scale_and_mask(log_prob, site["scale"], site["mask"]).sum())
-            if site["name"] in values:
+            if site["name"] not in values:
+                inside.extend(_possible(site))
+            else:
                 priors.append(log_prob.sum())
                 inside.append(site["fn"].support.check(site["value"]).all())
                 if prior_only and len(priors) == len(values):
@@ -134,6 +142,24 @@ class PyroModel(Model):
         return {
             name: value.reshape(count, *shapes[name]) for name, value in drawn.items()
         }, log_prior
+
+
+def _possible(site: Any) -> list[Array]:
+    """Whether an observation is in its support, which may move: torch's log_prob does not say."""
+    try:
+        support = site["fn"].support
+    except NotImplementedError:
+        return []
+    if (
+        not is_proper(site["fn"])
+        or site["mask"] is False
+        or support is None
+        or is_dependent(support)
+        or support.is_discrete
+    ):
+        return []
+    inside = support.check(site["value"])
+    return [(inside | ~site["mask"] if torch.is_tensor(site["mask"]) else inside).all()]
 
 
 def _placeholder(distribution: Any) -> Array:

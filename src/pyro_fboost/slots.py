@@ -7,6 +7,7 @@ import torch
 from pyro.distributions import TorchDistribution
 from pyro.poutine.messenger import Messenger
 
+from fboost.host import Latent
 from fboost.joint import Joint, Slot
 from pyro_fboost.model import is_latent
 from pyro_fboost.support import Support
@@ -16,7 +17,7 @@ class SlotDistribution(TorchDistribution):
     arg_constraints: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, slot: Slot, batch_shape: Sequence[int] | None = None) -> None:
-        self._slot = slot
+        self._slot, self.partners = slot, slot.partners
         shape = slot.batch_shape if batch_shape is None else batch_shape
         super().__init__(torch.Size(shape), torch.Size(slot.event_shape), validate_args=False)
 
@@ -44,7 +45,7 @@ class Replacing(Messenger):
         if is_latent(site) and site["name"] in self._joint.layout.names:
             prior, altered = site["fn"], site["mask"] is not None or site["scale"] != 1
             site["fn"] = SlotDistribution(
-                self._joint.slot(site["name"], prior.shape(), prior.event_dim, altered)
+                self._joint.replace(site["name"], Latent(prior.shape(), prior), altered)
             )
         elif self._as_guide and site["is_observed"]:
             site["stop"] = True

@@ -143,7 +143,9 @@ def single(tree: Tree) -> Tree:
 
 
 def log_prob(density: Density, rows: Array) -> Array:
-    return NUMPY.map_rows(lambda chunk: density.log_prob(NUMPY, chunk), rows).astype(float)
+    # Far rows may overflow on their way to being clipped.
+    with np.errstate(over="ignore"):
+        return NUMPY.map_rows(lambda chunk: density.log_prob(NUMPY, chunk), rows).astype(float)
 
 
 def draw(density: Density, count: int, rng: np.random.Generator) -> Array:

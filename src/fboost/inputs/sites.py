@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from fboost.backend import Array
@@ -16,6 +17,7 @@ class SiteFacts(NamedTuple):
     shape: tuple[int, ...]
     supports: list[Any]  # one constraint from each run
     proper: bool  # whether its log_prob is the density of its draws
+    partners: tuple[str, ...]  # the sites that share its prior, if that is an earlier fit
 
     def regions(self, model: Model, name: str) -> tuple[Region, ...]:
         readings = {
@@ -33,32 +35,42 @@ class SiteFacts(NamedTuple):
 class Survey(NamedTuple):
     sites: dict[str, SiteFacts]
     largest: int  # elements in the largest site, observed ones included
+    subsampled: bool
 
 
 def survey(model: Model, draws: Mapping[str, Array], runs: int = _RUNS) -> Survey:
-    """Run the model at some of the draws, which have one or two leading axes, or at its prior's."""
-    sites: dict[str, SiteFacts] = {}
-    largest = 0
-    for run in range(runs):
+    """Run the model at some of the draws, which have one or two leading axes, or at any values."""
 
-        def visit(site: Latent, run: int = run) -> Array | None:
-            distribution = site.distribution
-            shape = (*site.sample_shape, *distribution.batch_shape, *distribution.event_shape)
-            facts = sites.setdefault(site.name, SiteFacts(shape, [], _is_proper(distribution)))
-            facts.supports.append(distribution.support)
-            if site.name not in draws or distribution.support.is_discrete:
-                return None
-            values = as_draws(site.name, draws[site.name], shape)
-            value = values[(len(values) - 1) * run // max(runs - 1, 1)]
-            return model.host.to_host(value)
+    def value_of(run: int, name: str, site: Latent) -> Array | None:
+        if name not in draws or site.distribution.support.is_discrete:
+            return None
+        size = math.prod(site.shape)
+        if not draws[name].size or draws[name].size % size:
+            return None
+        values = draws[name].reshape(-1, *site.shape)
+        return model.host.to_host(values[(len(values) - 1) * run // max(runs - 1, 1)])
 
-        largest = model.visit(visit, run)
-    return Survey(sites, largest)
+    traces = [model.trace(partial(value_of, run), run) for run in range(runs)]
+    if any(list(trace.latents) != list(traces[0].latents) for trace in traces):
+        raise ValueError(
+            "The model's latent sites change from run to run. Sample the same ones every time."
+        )
+    sites = {
+        name: SiteFacts(
+            shape,
+            [trace.latents[name].distribution.support for trace in traces],
+            is_proper(distribution),
+            getattr(distribution, "partners", (name,)),
+        )
+        for name, (shape, distribution) in traces[0].latents.items()
+    }
+    return Survey(sites, traces[0].largest, traces[0].subsampled)
 
 
 def as_draws(name: str, values: Array, shape: tuple[int, ...]) -> Array:
+    """One draw in each row, without chains or the axes of one with which Pyro pads for plates."""
     leading = values.ndim - len(shape)
-    if leading not in (1, 2) or values.shape[leading:] != shape:
+    if leading < 1 or values.shape[leading:] != shape or math.prod(values.shape[2:leading]) != 1:
         raise changed_shape(name, values.shape[1:], shape)
     return values.reshape(math.prod(values.shape[:leading]), *shape)
 
@@ -70,7 +82,7 @@ def changed_shape(name: str, fitted: tuple[int, ...], in_model: tuple[int, ...])
     )
 
 
-def _is_proper(distribution: Any) -> bool:
+def is_proper(distribution: Any) -> bool:
     while distribution is not None:
         if type(distribution).__name__ in ("MaskedDistribution", "ImproperUniform"):
             return False
@@ -96,6 +108,15 @@ def require_shapes(layout: Layout, found: Survey) -> None:
 def require_proper(found: Survey, names: Collection[str], remedy: str) -> None:
     if improper := [name for name in names if not found.sites[name].proper]:
         raise ValueError(f"{improper} have no proper prior. {remedy}")
+
+
+def require_partners(found: Survey, names: Collection[str]) -> None:
+    for name in names:
+        if behind := [other for other in found.sites[name].partners if other not in names]:
+            raise ValueError(
+                f"{name!r} shares a joint prior with {behind}, from an earlier fit, and cannot "
+                "be parted from them. Use the original model, or carry them too."
+            )
 
 
 def require_parents(model: Model, names: Collection[str], latent: Collection[str]) -> None:

@@ -88,6 +88,7 @@ class Scalars(Block):
     rims: Array  # (2, 1, d): the gap that stands in for none, else 1
     shares: Array  # (2, 1, d): of the interval, above the median and below it
     periods: Array | None  # (d,), zero where a column is not periodic
+    knees: Array | None  # (d,): where u turns from the logarithm of a lone gap to the gap itself
     log_constant: Array
 
     @classmethod
@@ -123,6 +124,7 @@ class Scalars(Block):
             rims=gaps.min(1, keepdims=True),
             shares=np.where(both, units[::-1] / width, np.stack([~bounded[1], bounded[1]])),
             periods=periods if periods.any() else None,
+            knees=_knees(Sample.independent(free * signs.sum(0), sample.weights), scale),
             log_constant=np.asarray(np.log(width / scale).sum() - np.log(units).sum()),
         )
 
@@ -138,13 +140,22 @@ class Scalars(Block):
             rows = rows + self.periods * (rows <= self.edges[0])
         gaps = (rows - self.edges) * self.signs / self.units
         below, above = xp.log(ops.clip(xp.where(gaps > 0, gaps, self.rims), 1 / limit, limit))
-        standard = (below - above + self.real * (rows - self.centre)) / self.scale
+        free = below - above + self.real * (rows - self.centre)
         log_jacobian = self.log_constant - (below + above).sum(-1)
+        if self.knees is not None:
+            past = ops.clip(free * self.signs.sum(0) - self.knees, 0.0, 20.0)
+            free = free + self.signs.sum(0) * (xp.expm1(past) - past)
+            log_jacobian = log_jacobian + past.sum(-1)
+        standard = free / self.scale
         return Unconstrained(ops.clip(standard, -FAR, FAR), log_jacobian, inside.all(-1))
 
     def constrain(self, ops: Backend, rows: Array) -> tuple[Array, Array]:
         xp, limit, info = ops.xp, log_limit(ops, rows), ops.xp.finfo(rows.dtype)
-        free = rows * self.scale
+        free, log_jacobian = rows * self.scale, -self.log_constant
+        if self.knees is not None:
+            past = ops.clip(free * self.signs.sum(0) - self.knees, 0.0, math.inf)
+            free = free + self.signs.sum(0) * (xp.log1p(past) - past)
+            log_jacobian = log_jacobian - xp.log1p(past).sum(-1)
         logit = ops.clip(free * (1 - self.real), -limit, limit)
         odds = xp.exp(logit)
         total = self.shares[0] + self.shares[1] * odds
@@ -159,7 +170,17 @@ class Scalars(Block):
         if self.periods is not None:
             wrapped = result - self.periods * (result > self.support[1])
             result = ops.clip(wrapped, self.support[0], self.support[1])
-        return result, (logit - 2 * xp.log(total)).sum(-1) - self.log_constant
+        return result, (logit - 2 * xp.log(total)).sum(-1) + log_jacobian
+
+
+def _knees(log_gaps: Sample, scale: Array) -> Array | None:
+    """At the largest row, in columns that pile up against their only bound.
+
+    The wide Gaussians that follow such a pile would otherwise spill far past the other end.
+    """
+    low, high = log_gaps.quantiles([0.02, 0.98])
+    piled = (scale > 1.5) & (-low > 1.5 * high) & (high > 0)
+    return np.where(piled, log_gaps.rows.max(0), 1e4) if piled.any() else None
 
 
 def _emptiest(region: Region, values: Array, weights: Array) -> float:
