@@ -19,27 +19,27 @@ def in_numpyro():
     import jax
     import numpyro
 
-    def run(model, y, seed):
+    def posterior(model, y, seed):
         kernel = numpyro.infer.NUTS(model, target_accept_prob=0.9)
-        mcmc = numpyro.infer.MCMC(kernel, num_warmup=500, num_samples=10_000, progress_bar=False)
+        mcmc = numpyro.infer.MCMC(kernel, num_warmup=500, num_samples=20_000, progress_bar=False)
         mcmc.run(jax.random.key(seed), y)
         return mcmc
 
-    return numpyro, jax.numpy, run
+    return numpyro, jax.numpy.asarray, posterior
 
 
 def in_pyro():
     import pyro
     import torch
 
-    def run(model, y, seed):
-        pyro.set_rng_seed(seed)
-        kernel = pyro.infer.NUTS(model, jit_compile=True, ignore_jit_warnings=True)
-        mcmc = pyro.infer.MCMC(kernel, num_samples=2000, warmup_steps=200, disable_progbar=True)
-        mcmc.run(torch.tensor(y, dtype=torch.float32))
-        return mcmc
+    from pyro_fboost import BoostedDistribution, importance_sample
 
-    return pyro, torch, run
+    def posterior(model, y, seed):
+        """Pyro's NUTS works too, but this many effective draws would take it minutes a batch."""
+        proposal = BoostedDistribution.fit_target(model, (y,), seed=seed)
+        return importance_sample(model, proposal, 40_000, (y,), seed=seed).resample(10_000)
+
+    return pyro, lambda values: torch.tensor(values, dtype=torch.float32), posterior
 
 
 def log_posterior(y, log_prior):
@@ -58,18 +58,19 @@ def passing_a_gaussian(batches):
 
 
 def main(host="numpyro", picture="sequential_updates.png"):
-    ppl, xp, run = {"numpyro": in_numpyro, "pyro": in_pyro}[host]()
+    ppl, array, posterior = {"numpyro": in_numpyro, "pyro": in_pyro}[host]()
     fit = importlib.import_module(f"{host}_fboost").BoostedDistribution.fit
 
     def model(y):
-        theta = ppl.sample("theta", ppl.distributions.Normal(xp.zeros(2), 1).to_event(1))
+        theta = ppl.sample("theta", ppl.distributions.Normal(array([0.0, 0.0]), 1).to_event(1))
         with ppl.plate("rows", len(y)):
             ppl.sample("y", ppl.distributions.Normal(theta[0] + theta[1] ** 2, 2), obs=y)
 
     batches = np.random.default_rng(0).normal(1, 2, (10, 10))
     q = None
-    for number, y in enumerate(batches):
-        q = fit(run(model if q is None else q.as_prior(model), y, number), model=model)
+    for number, y in enumerate(map(array, batches)):
+        draws = posterior(model if q is None else q.as_prior(model), y, number)
+        q = fit(draws, model=model, model_args=(y,))
 
     truth = log_posterior(batches.ravel(), stats.norm.logpdf(GRID).sum(1))
     results = {

@@ -108,7 +108,7 @@ def test_a_million_bounded_draws_have_a_finite_log_prob(host):
 
 def test_fits_are_close_to_known_targets(host, fitted):
     assert kl(host, TwoModes.log_prob, host.Boosted.fit(TwoModes.draw(4000)), (-12, 12)) < 0.005
-    assert kl(host, Ring.log_prob, fitted("ring"), *RANGES["ring"]) < 0.1
+    assert kl(host, Ring.log_prob, host.Boosted.fit(Ring.draw(4000)), *RANGES["ring"]) < 0.02
     rows, log_p = funnel(5000, 3, seed=1)
     assert (log_p - log_prob(host, fitted("funnel"), rows)).mean() < 0.08
 

@@ -114,7 +114,9 @@ def test_an_autoguide_under_the_replaced_prior(host):
     model = carried(host, ALL).as_prior(
         functools.partial(schools, host, host.array(np.arange(4) + 3.0))
     )
-    medians = host.medians(model, host.autoguide.AutoNormal(model), 600, 0.008)
+    medians = host.medians(
+        model, host.autoguide.AutoNormal(model, init_loc_fn=host.inits.init_to_median), 300, 0.01
+    )
     np.testing.assert_allclose(host.numpy(medians["theta"]), np.arange(4) + 3, atol=0.25)
 
 

@@ -50,12 +50,12 @@ def test_the_standard_error_covers_the_truth_as_often_as_it_claims(pyro_host):
     model, args, _ = solved(host)
     rough = host.Boosted.fit({"mu": rng.normal(1, 1, 500), "theta": rng.normal(1.4, 1.1, (500, 3))})
     results = [
-        host.api.importance_sample(model, rough, 2000, args, seed=seed) for seed in range(150)
+        host.api.importance_sample(model, rough, 2000, args, seed=seed) for seed in range(400)
     ]
     errors = np.array(
         [(result.log_evidence - LOG_EVIDENCE) / result.log_evidence_se for result in results]
     )
-    assert (abs(errors) < 1).mean() == pytest.approx(0.68, abs=0.11)
+    assert (abs(errors) < 1).mean() == pytest.approx(0.68, abs=0.07)
     assert (abs(errors) < 2).mean() > 0.9
 
 

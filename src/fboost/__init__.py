@@ -1,7 +1,7 @@
 """Boosted densities: the logic that `pyro_fboost` and `numpyro_fboost` share."""
 
-from fboost.distribution import importance_sample, mix
 from fboost.fitting.learners import Learner, Network
+from fboost.functions import importance_sample, mix
 from fboost.importance import ImportanceResult
 from fboost.report import Report, Round
 from fboost.space.layout import periodic

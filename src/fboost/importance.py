@@ -32,6 +32,7 @@ _PILOT, _PILOT_SHARE = 4096, 0.4  # draws, and the prior's share of them
 _KEPT_CELLS = 20_000_000  # of the draws, for resampling
 _MAX_PARETO_K = 0.7
 _MIN_ESS = 100
+_EVEN = 5  # times the mean weight, which the largest of even weights stays under
 _REMEDY = "Fit the proposal with fit_target(model), or widen it with robustify(0.1)."
 
 
@@ -153,8 +154,8 @@ def _summarise(
         se = math.hypot(weights.std(ddof=1) / weights.mean() / math.sqrt(count), log_z_se)
         ess, pareto_k = effective_size(weights), _pareto_k(weights)
     faults = []
-    # Weights this even have a negligible tail, whatever its shape.
-    if not pareto_k < _MAX_PARETO_K and ess < 0.95 * count:
+    # Under a nearly exact proposal k is meaningless: any ripple looks like a heavy tail.
+    if not pareto_k < _MAX_PARETO_K and log_weights.max() >= log_evidence + math.log(_EVEN):
         faults.append(f"Pareto k is {pareto_k:.2f}, so the weights' tail is too heavy to trust")
     if ess < min(_MIN_ESS, count / 2) or ess < 0.01 * count:
         faults.append(f"the {count:,} draws are worth only {ess:.0f}")

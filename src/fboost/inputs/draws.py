@@ -146,7 +146,7 @@ def _declared_layout(host: Host, arrays: Mapping[str, Array], support: Any) -> L
         if not name and values.ndim > 2 and getattr(support, "event_dim", 0) != values.ndim - 1:
             raise ValueError(
                 f"Rows must have shape (n,) or (n, d), not {values.shape}. Reshape chains to "
-                f"(-1, d), or pass draws of a matrix as a dict, {'name': draws}."
+                f"(-1, d), or pass draws of a matrix as a dict, {{'name': draws}}."
             )
     checks.check_width(sum(values[0].size for values in arrays.values()))
     declared = _supports_by_name(support, list(arrays))
