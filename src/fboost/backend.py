@@ -114,13 +114,14 @@ class Backend:
             stacked[index] = draw(key)
         return stacked
 
-    def map_rows(self, function: Callable[[Array], Array], rows: Array) -> Array:
+    def map_rows(
+        self, function: Callable[[Array], Array], rows: Array, chunk: int = CHUNK_ROWS
+    ) -> Array:
         """Apply a row-wise function in chunks, so that memory stays bounded."""
-        count = rows.shape[0]
-        if count <= CHUNK_ROWS:
+        if rows.shape[0] <= chunk:
             return function(rows)
-        starts = range(0, count, CHUNK_ROWS)
-        return self.xp.concat([function(rows[start : start + CHUNK_ROWS]) for start in starts])
+        starts = range(0, rows.shape[0], chunk)
+        return self.xp.concat([function(rows[start : start + chunk]) for start in starts])
 
 
 NUMPY = Backend()

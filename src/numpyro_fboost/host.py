@@ -190,11 +190,13 @@ class JaxHost(Host):
     def stack_draws(self, key: Key, count: int, draw: Callable[[Key], Array]) -> Array:
         return jax.lax.map(draw, jax.random.split(key, count))
 
-    def map_rows(self, function: Callable[[Array], Array], rows: Array) -> Array:
+    def map_rows(
+        self, function: Callable[[Array], Array], rows: Array, chunk: int = CHUNK_ROWS
+    ) -> Array:
         count = rows.shape[0]
-        if count <= CHUNK_ROWS:
+        if count <= chunk:
             return function(rows)
-        chunks = math.ceil(count / CHUNK_ROWS)
+        chunks = math.ceil(count / chunk)
         # Each chunk takes every n-th row, so rows sharded over devices stay spread over them.
         padded = jnp.pad(rows, ((0, -count % chunks), (0, 0)), mode="edge")
         mapped = jax.lax.map(function, padded.reshape(-1, chunks, rows.shape[1]).swapaxes(0, 1))

@@ -7,6 +7,8 @@ import numpy as np
 from fboost.backend import Array, Backend, Key
 from fboost.densities.density import LOG_SQRT_2PI, Density, categorical
 
+_CACHE_CELLS = 2**18  # past which a large mixture leaves the cache, and runs ten times slower
+
 
 class Gaussian(Density):
     mean: Array  # (d,)
@@ -66,8 +68,13 @@ class GaussianMixture(Density):
 
     def log_prob(self, ops: Backend, rows: Array) -> Array:
         size, dim = self.means.shape
-        white = ops.affine(self.whiteners, rows.T, self.offsets).reshape(dim, size, rows.shape[0])
-        return ops.logsumexp(self.log_peaks - (white * white).sum(0))
+
+        def evaluate(chunk: Array) -> Array:
+            white = ops.affine(self.whiteners, chunk.T, self.offsets)
+            white = white.reshape(dim, size, chunk.shape[0])
+            return ops.logsumexp(self.log_peaks - (white * white).sum(0))
+
+        return ops.map_rows(evaluate, rows, max(32, _CACHE_CELLS // int(size * dim)))
 
     def sample(self, ops: Backend, key: Key, count: int) -> Array:
         choice_key, noise_key = ops.split(key, 2)
