@@ -74,9 +74,11 @@ def _pyro_nuts(distribution):
     import pyro
     from pyro.contrib.zuko import ZukoToPyro
 
+    class Flow(ZukoToPyro):
+        support = pyro.distributions.constraints.real_vector
+
     if not isinstance(distribution, pyro.distributions.TorchDistribution):
-        distribution = ZukoToPyro(distribution)
-        distribution.support = pyro.distributions.constraints.real_vector
+        distribution = Flow(distribution)
     pyro.set_rng_seed(0)
     mcmc = pyro.infer.MCMC(
         pyro.infer.NUTS(lambda: pyro.sample("x", distribution), max_tree_depth=6),

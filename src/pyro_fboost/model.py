@@ -44,7 +44,8 @@ class PyroModel(Model):
             self.function(*self.args, **self.kwargs)
 
     def trace(self, value_of: Callable[[str, Latent], Array | None], seed: int) -> Trace:
-        latents, sizes, plates = {}, [1], set()
+        latents, sizes = {}, [1]
+        plates: set[tuple[int, int | None]] = set()
 
         def before(site: Any) -> None:
             latents[site["name"]] = latent = Latent(tuple(site["fn"].shape()), site["fn"])
