@@ -77,6 +77,9 @@ def _pyro_nuts(distribution):
     class Flow(ZukoToPyro):
         support = pyro.distributions.constraints.real_vector
 
+        def sample(self, sample_shape=()):
+            return self.dist.sample(sample_shape)
+
     if not isinstance(distribution, pyro.distributions.TorchDistribution):
         distribution = Flow(distribution)
     pyro.set_rng_seed(0)

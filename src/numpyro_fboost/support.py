@@ -12,7 +12,7 @@ from fboost.space.layout import Region
 from numpyro_fboost.host import JaxHost
 
 
-class Support(constraints.Constraint[Any], FittedSupport):
+class Support(constraints.Constraint, FittedSupport):
     """`event_dim` may leave some of the frame's axes to plates."""
 
     def __init__(self, frame: Frame, regions: tuple[Region, ...], event_dim: int) -> None:
@@ -43,7 +43,7 @@ class Support(constraints.Constraint[Any], FittedSupport):
         return f"Support({', '.join(map(str, self.regions))})"
 
 
-class Bijection(Transform[Any]):
+class Bijection(Transform):
     def __init__(self, support: Support) -> None:
         self._support = support
 
