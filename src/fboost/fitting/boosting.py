@@ -148,7 +148,7 @@ class Booster:
             base=self._base,
             radial=self._radial,
             classifiers=self._fit.classifiers.followed_by(classifier) if self._fit else classifier,
-            alphas=np.append(self._fit.alphas if self._fit else [], alpha).astype(np.float32),
+            alphas=np.array([*(self._fit.alphas if self._fit else ()), alpha], np.float32),
             envelope=self._envelope,
             ceiling=np.asarray(verdict.ceiling, np.float32),
             log_z=np.asarray(verdict.log_z, np.float32),
