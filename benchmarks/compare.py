@@ -14,7 +14,7 @@ RIVALS = {
     "fboost_pyro": ("zuko_maf", "zuko_nsf", "sklearn_gmm"),
     "fboost_numpyro": ("flowjax_maf", "flowjax_spline", "sklearn_gmm"),
 }
-TIMES = ("fit", "gradient", "batch", "draws", "one_draw", "per_effective_draw")
+TIMES = ("fit", "gradient", "looped_gradients", "batch", "draws", "one_draw", "per_effective_draw")
 
 
 def measure(method, data, seed, timed, with_nuts):

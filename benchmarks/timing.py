@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-BATCH = 10_000
+BATCH, LOOP = 10_000, 200
 
 
 def seconds(call, budget=0.15):
@@ -51,8 +51,15 @@ def _jax_calls(distribution):
     key = jax.random.key(0)
     draws = compiled(lambda key: distribution.sample(key, (BATCH,)), key)
     rows = draws()
+
+    def leapfrog(point, _):
+        value, gradient = jax.value_and_grad(distribution.log_prob)(point)
+        return point + 1e-9 * gradient, value
+
     return {
         "gradient": compiled(jax.value_and_grad(distribution.log_prob), rows[0]),
+        # NUTS takes its gradients inside one compiled loop, and so pays for no call from Python.
+        "looped_gradients": compiled(lambda x: jax.lax.scan(leapfrog, x, length=LOOP), rows[0]),
         "batch": compiled(distribution.log_prob, rows),
         "draws": draws,
         "one_draw": compiled(distribution.sample, key),

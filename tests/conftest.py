@@ -11,7 +11,7 @@ import numpy as np  # noqa: E402
 import pytest  # noqa: E402
 from hosts import NumPyro, Pyro  # noqa: E402
 from hypothesis import settings  # noqa: E402
-from truths import Ring, TwoModes, funnel  # noqa: E402
+from truths import Branches, Ring, TwoModes, funnel  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=10)
 settings.load_profile("seeded")
@@ -41,8 +41,10 @@ def _fitted(host, name):
         return fit(Ring.draw(2000), base=base, rounds=4, learner=learner)
     if name == "modes":  # several factors, on the base as envelope
         return fit(TwoModes.draw(4000), base="gaussian", rounds=3, step=0.5)
-    if name == "funnel":  # a network
+    if name == "funnel":  # a bend
         return fit(funnel(3000, 3)[0])
+    if name == "branches":  # a network
+        return fit(Branches.draw(2000), rounds=0)
     if name == "bounded":
         rows = np.column_stack([rng.gamma(4, 0.5, 4000), rng.beta(6, 3, 4000)])
         return fit(rows, support=[constraints.positive, constraints.unit_interval])

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from hosts import draws, log_prob
 from scipy import special, stats
-from truths import Ring, TwoModes, agreement, funnel, grid, kl, mass
+from truths import Branches, Ring, TwoModes, agreement, funnel, grid, kl, mass
 
 RANGES = {"ring": [(-9, 9), (-9, 9)], "modes": [(-12, 12)], "bounded": [(0, 14), (0, 1)]}
-EVERY = ["ring", "modes", "funnel", "bounded", "narrow"]
+EVERY = ["ring", "modes", "funnel", "branches", "bounded", "narrow"]
 
 
 @pytest.mark.parametrize("name", ["ring", "modes"])
@@ -37,13 +37,18 @@ def test_the_agreement_check_can_fail(host, fitted):
 
 def test_a_network_draws_from_its_own_density(host, fitted):
     """E_q[p / q] is one only if the draws follow log_prob and it is normalised."""
-    q = fitted("funnel")
+    q = fitted("branches")
     assert "network" in q.report.base
     rows = draws(host, q, 40_000)
-    log_p = stats.norm.logpdf(rows[:, 0], 0, 3) + stats.norm.logpdf(
-        rows[:, 1:], 0, np.exp(rows[:, :1] / 2)
-    ).sum(1)
-    assert np.exp(log_p - log_prob(host, q, rows)).mean() == pytest.approx(1, abs=0.015)
+    ratios = np.exp(Branches.log_prob(rows) - log_prob(host, q, rows))
+    assert ratios.mean() == pytest.approx(1, abs=0.015)
+
+
+def test_draws_made_one_at_a_time_agree_with_the_density(host):
+    parts = [host.dist.Normal(-4.0, 0.5), host.Boosted.fit(TwoModes.draw(300))]
+    q = host.api.mix(parts, [0.2, 0.8])
+    drawn = np.array([host.numpy(host.draw(q, (), seed)) for seed in range(2000)])
+    assert agreement(host, q, drawn, (-8, 8), cells=3) > 1e-3
 
 
 def test_draws_are_independent(host, fitted):
@@ -60,7 +65,7 @@ def test_log_prob_is_the_formula(host, fitted, name):
     np.testing.assert_allclose(host.numpy(q.log_prob(x)), host.numpy(formula), atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["ring", "funnel", "bounded"])
+@pytest.mark.parametrize("name", ["ring", "funnel", "branches", "bounded"])
 def test_gradients_agree_with_finite_differences(host, fitted, name):
     q = fitted(name)
     x = draws(host, q, 50)
@@ -74,7 +79,7 @@ def test_gradients_agree_with_finite_differences(host, fitted, name):
         )
 
 
-@pytest.mark.parametrize("name", ["ring", "modes", "funnel", "narrow"])
+@pytest.mark.parametrize("name", ["ring", "modes", "funnel", "branches", "narrow"])
 def test_far_out_it_is_finite_with_a_finite_gradient(host, fitted, name):
     q = fitted(name)
     near = draws(host, q, 50)
@@ -110,7 +115,7 @@ def test_fits_are_close_to_known_targets(host, fitted):
     assert kl(host, TwoModes.log_prob, host.Boosted.fit(TwoModes.draw(4000)), (-12, 12)) < 0.005
     assert kl(host, Ring.log_prob, host.Boosted.fit(Ring.draw(4000)), *RANGES["ring"]) < 0.02
     rows, log_p = funnel(5000, 3, seed=1)
-    assert (log_p - log_prob(host, fitted("funnel"), rows)).mean() < 0.08
+    assert (log_p - log_prob(host, fitted("funnel"), rows)).mean() < 0.02
 
 
 def test_moments_agree_with_quadrature(host, fitted):

@@ -30,21 +30,24 @@ def test_a_fit_crosses_hosts_and_comes_back(pyro_host, numpyro_host, fitted_in, 
     assert list(tmp_path.iterdir()) == [path]
 
 
-def test_format_one_keeps_opening(host):
-    """The file holds every kind of record, and must never be written again."""
-    expected = json.loads((DATA / "format1.json").read_text())
+@pytest.mark.parametrize("version", range(1, storage.FORMAT_VERSION + 1))
+def test_every_format_keeps_opening(host, version):
+    """These files must never be written again."""
+    expected = json.loads((DATA / f"format{version}.json").read_text())
     base = host.dist.Normal(host.array([0.0] * 3), 3.0).to_event(1)
     from test_method import Quadratic
 
     for name, (rows, log_probs) in expected.items():
-        q = host.Boosted.load(DATA / f"format1_{name}.fboost", base=base, learner=Quadratic())
+        q = host.Boosted.load(
+            DATA / f"format{version}_{name}.fboost", base=base, learner=Quadratic()
+        )
         np.testing.assert_allclose(log_prob(host, q, rows), log_probs, atol=2e-3)
         assert np.isfinite(host.numpy(q.log_prob(host.draw(q, (20,))))).all()
 
 
 def test_the_committed_files_hold_every_kind_of_record():
     text = b"".join(np.load(path)["manifest"].item() for path in DATA.glob("*.fboost")).decode()
-    abstract = {"Constant", "Density", "Classifiers", "Block", "Vectors"}
+    abstract = {"Constant", "Density", "Classifiers", "Block", "Vectors", "Warp"}
     assert [name for name in Record.kinds if f'"{name}"' not in text and name not in abstract] == []
 
 

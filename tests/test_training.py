@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from scipy.optimize import approx_fprime
 from truths import funnel
 
 from fboost import Network
 from fboost.backend import NUMPY
 from fboost.densities.classifiers import ACTIVATIONS
-from fboost.fitting import learners, network
+from fboost.fitting import learners, network, skews
 from fboost.fitting.divergences import DIVERGENCES
 from fboost.fitting.sample import Sample
 from fboost.records import map_arrays
@@ -54,6 +55,13 @@ def test_the_classifier_gradient(activation, widths):
     found = learners.gradient(model, clues, model.forward(NUMPY, clues), slopes)
     for name, parameter in learners.parameters_of(twin).items():
         np.testing.assert_allclose(found[name], parameter.grad.numpy(), atol=1e-8)
+
+
+def test_the_skew_gradient():
+    rng = np.random.default_rng(0)
+    at, data = np.array([0.3, -0.2, 0.8, 0.4]), (rng.gamma(2, size=50), rng.dirichlet([1] * 50))
+    expected = approx_fprime(at, lambda parameters: skews.loss(parameters, *data)[0])
+    np.testing.assert_allclose(skews.loss(at, *data)[1], expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", DIVERGENCES)

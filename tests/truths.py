@@ -39,6 +39,27 @@ class TwoModes:
         )
 
 
+class Branches:
+    """Each later column is near one of two values, which move apart along the column before."""
+
+    @staticmethod
+    def _gap(before):
+        return 1.5 + np.sin(before)
+
+    @classmethod
+    def draw(cls, count, seed=0):
+        rng = np.random.default_rng(seed)
+        columns = [rng.standard_normal(count)]
+        for _ in range(4):
+            columns.append(rng.normal(rng.choice([-1, 1], count) * cls._gap(columns[-1]), 0.4))
+        return np.column_stack(columns)
+
+    @classmethod
+    def log_prob(cls, rows):
+        sides = [stats.norm.logpdf(rows[:, 1:], s * cls._gap(rows[:, :-1]), 0.4) for s in (-1, 1)]
+        return stats.norm.logpdf(rows[:, 0]) + (np.logaddexp(*sides) - np.log(2)).sum(1)
+
+
 def funnel(count, dim, seed=0):
     """Draws from Neal's funnel, and its log-density at them."""
     rng = np.random.default_rng(seed)

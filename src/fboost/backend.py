@@ -1,6 +1,7 @@
 """The few array operations that the array API standard lacks."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -13,8 +14,13 @@ Key: TypeAlias = Any
 
 State = TypeVar("State")
 
-# Rows evaluated at once: few enough that a network's activations stay in cache.
-CHUNK_ROWS = 2048
+CHUNK_ROWS = 2048  # evaluated at once, unless a density knows better
+_CACHE_CELLS = 2**18  # past which an array leaves the cache, and is several times slower
+
+
+def rows_in_cache(width: int) -> int:
+    """How many rows to take at once, if each needs this many numbers."""
+    return max(32, _CACHE_CELLS // int(width))
 
 
 class Backend:
@@ -35,6 +41,11 @@ class Backend:
         # NumPy's own is not vectorised on most processors, and takes eight times as long.
         return np.copysign(np.log(np.abs(x) + np.sqrt(x * x + 1)), x)
 
+    def sinh(self, x: Array) -> Array:
+        # Three times as fast as NumPy's own, or torch's.
+        half = 0.5 * self.xp.exp(x)
+        return half - 0.25 / half
+
     def softplus(self, x: Array) -> Array:
         return np.maximum(x, 0) + np.log(1 + np.exp(-np.minimum(np.abs(x), 60)))
 
@@ -50,10 +61,18 @@ class Backend:
         terms = np.clip(x - np.maximum(peak, np.finfo(x.dtype).min), -60, 0)
         return peak + np.log(np.exp(terms, out=terms).sum(0))
 
+    def sum_squares(self, x: Array) -> Array:
+        """Reduce the first axis."""
+        return (x * x).sum(0)
+
     def affine(self, weight: Array, x: Array, bias: Array) -> Array:
         result = weight @ x
         result += bias
         return result
+
+    def halves(self, x: Array) -> tuple[Array, Array]:
+        """Of the first axis."""
+        return x[: x.shape[0] // 2], x[x.shape[0] // 2 :]
 
     def split(self, key: Key, count: int) -> list[Key]:
         return [key] * count
@@ -86,14 +105,25 @@ class Backend:
         self, host: Any, function: Callable[..., Array], key: Key, count: int, source: Any
     ) -> Array:
         """Run a user's sampler, as function(None, its host's key, host, (source, count))."""
-        with host.seeded(int(key.integers(2**31))) as host_key:
-            return host.to_numpy(
-                host.run(function, None, host_key, (source, host.round_size(count)))
-            )[:count]
+        # In batches of one size, since a sampler takes a compiler a second for each shape.
+        request = source, host.round_size(min(count, CHUNK_ROWS))
+        batches = []
+        for seed in key.integers(2**31, size=math.ceil(count / CHUNK_ROWS)):
+            with host.seeded(int(seed)) as host_key:
+                batches.append(host.to_numpy(host.run(function, None, host_key, request)))
+        return np.concatenate(batches)[:count]
 
-    def size(self, count: Array, at_most: int) -> int:
-        """An array size that holds `count` items; a tracing library knows only `at_most`."""
-        return int(count)
+    def draw_some(
+        self, key: Key, count: Array, at_most: int, draw: Callable[[Key, int], Array]
+    ) -> Array | None:
+        """Rows that begin with `count` draws. A tracing library knows only `at_most`."""
+        return draw(key, int(count)) if count else None
+
+    def switch(self, index: Array, branches: Sequence[Callable[[Key], Array]], key: Key) -> Array:
+        return branches[int(index)](key)
+
+    def searchsorted(self, edges: Array, values: Array) -> Array:
+        return self.xp.searchsorted(edges, values)
 
     def repeat(self, count: int, step: Callable[[Any, State], State], state: State) -> State:
         for index in range(count):
@@ -107,12 +137,16 @@ class Backend:
             state = step(state)
         return state
 
-    def stack_draws(self, key: Key, count: int, draw: Callable[[Key], Array]) -> Array:
-        first = draw(key)
-        stacked = self.put(self.zeros((count, *first.shape), first), 0, first)
-        for index in range(1, count):
-            stacked[index] = draw(key)
-        return stacked
+    def draw_blocks(
+        self, key: Key, count: int, block: int, draw: Callable[[Key, int], Array]
+    ) -> Array:
+        """More than a block of draws, made a block at a time, straight into their place."""
+        first = draw(key, block)
+        drawn = self.zeros((count, first.shape[1]), first)
+        drawn[:block] = first
+        for start in range(block, count, block):
+            drawn[start : start + block] = draw(key, min(block, count - start))
+        return drawn
 
     def map_rows(
         self, function: Callable[[Array], Array], rows: Array, chunk: int = CHUNK_ROWS

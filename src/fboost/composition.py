@@ -259,6 +259,6 @@ def _without_tails(density: Density) -> Density:
 
 
 def _refit(host: Host, layout: Layout, start: Density, log_density: Any, seed: int) -> Fit:
-    goal = Goal(layout, start, Target(log_density), _CLOSE_ENOUGH)
+    goal = Goal(layout, start, Target(log_density), _CLOSE_ENOUGH, _CLOSE_ENOUGH)
     fit = fit_goal(host, goal, read_options(host), seed, None)[0].fit
     return replace(fit, report=replace(fit.report, model_evaluations=0))

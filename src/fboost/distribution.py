@@ -353,11 +353,13 @@ class Boosting(HasFit):
     def _numpy_fit(self) -> Fit:
         return map_arrays(self._fit, self._host.to_numpy)
 
+    def _evaluate(self, value: Array) -> Array:
+        fit = self._fit
+        return self._host.run(evaluation.log_prob, fit.density, value, fit.layout.event_shape)
+
     def _log_prob(self, value: Array) -> Array:
-        fit, host = self._fit, self._host
-        result = host.run(
-            evaluation.log_prob, fit.density, host.as_value(value), fit.layout.event_shape
-        )
+        host = self._host
+        result = self._evaluate(host.as_value(value))
         if not self.batch_shape:
             return result
         return host.xp.broadcast_to(result, np.broadcast_shapes(result.shape, self.batch_shape))

@@ -2,7 +2,7 @@
 
 import math
 
-from fboost.backend import Array, Key
+from fboost.backend import CHUNK_ROWS, Array, Key, rows_in_cache
 from fboost.densities.boosted import Boosted
 from fboost.densities.density import Density, sample_in_chunks
 from fboost.host import Host
@@ -14,7 +14,9 @@ Shape = tuple[int, ...]
 
 def log_prob(density: Density, value: Array, host: Host, event_shape: Shape) -> Array:
     rows, batch = as_rows(value, event_shape)
-    return host.map_rows(lambda chunk: density.log_prob(host, chunk), rows).reshape(batch)
+    chunk = max(CHUNK_ROWS, rows_in_cache(2 * rows.shape[1]))
+    found = host.map_rows(lambda some: density.log_prob(host, host.by_column(some)), rows, chunk)
+    return found.reshape(batch)
 
 
 def log_factors(

@@ -9,6 +9,7 @@ from fboost.backend import NUMPY, Array
 from fboost.densities.boosted import Boosted
 from fboost.densities.charted import Constrained, Standardised
 from fboost.densities.density import Density, sample_in_chunks
+from fboost.densities.gaussian import Gaussian
 from fboost.fitting.sample import Sample
 from fboost.records import Record
 from fboost.report import Report
@@ -50,6 +51,11 @@ class Fit(Record):
     def boosted(self) -> Boosted | None:
         inner = self.density.inner if isinstance(self.density, Constrained) else None
         return inner if isinstance(inner, Boosted) and self.report.rounds else None
+
+    @property
+    def is_gaussian(self) -> bool:
+        """In unconstrained coordinates."""
+        return isinstance(self.density, Constrained) and isinstance(self.density.inner, Gaussian)
 
     @property
     def base(self) -> Self:

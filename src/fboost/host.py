@@ -155,6 +155,10 @@ class Host(Backend):
         sign = 1 - 2 * (x < 0)
         return sign * self.xp.log(sign * x + self.xp.sqrt(x * x + 1))
 
+    def by_column(self, rows: Array) -> Array:
+        """The same rows, laid out so that operations on a few columns run along the long axis."""
+        return rows
+
     def round_size(self, count: int) -> int:
         """A number of rows, no smaller, for which compiled code is likely to exist."""
         return count

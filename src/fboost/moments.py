@@ -1,13 +1,12 @@
 """A fit's mean and variance."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from fboost.backend import Array
-from fboost.densities.charted import Constrained
 from fboost.densities.foreign import Foreign
-from fboost.densities.gaussian import Gaussian
 from fboost.fit import Fit
 from fboost.records import find
 from fboost.space.scalars import Reals
@@ -22,8 +21,8 @@ def moments(fit: Fit) -> tuple[Array, Array]:
         raise NotImplementedError(
             "The base states no finite variance, so the moments may not exist. Use draws instead."
         )
-    density = fit.density
-    if isinstance(density, Constrained) and isinstance(density.inner, Gaussian):
+    density: Any = fit.density
+    if fit.is_gaussian:
         block, *others = density.chart.blocks
         if isinstance(block, Reals) and not others:
             return block.centre + block.scale * density.inner.mean, block.scale**2 * (

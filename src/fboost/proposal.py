@@ -12,20 +12,23 @@ from fboost.densities.density import Density
 from fboost.densities.foreign import Foreign
 from fboost.densities.mixture import blend
 from fboost.densities.tails import Tails
+from fboost.densities.warped import Warped, through
 from fboost.fit import Fit
 from fboost.fitting.boosting import Options
 from fboost.fitting.mixtures import cover
+from fboost.fitting.warping import warped
 from fboost.host import Host, Model
 from fboost.inputs.draws import check_support_names, model_layout
 from fboost.inputs.sites import require_proper, survey
 from fboost.inputs.supports import read_support
+from fboost.records import find
 from fboost.space.chart import Chart
 from fboost.space.layout import Layout, Site
 from fboost.target_fitter import Attempt, Goal, as_sample, fit_goal
 from fboost.targets import ModelPrior, function_target, is_log_density, model_target
 
 _MIN_BUDGET = 5000
-_GOOD_ENOUGH = 0.9
+_GOOD_ENOUGH, _PASSABLE = 0.8, 0.65
 _PATCH_WEIGHT = 0.1
 
 
@@ -59,7 +62,7 @@ def fit_proposal(
         adopted = adopt(host, base)
         require_alike(base, adopted, layout)
         start = confine(adopted, layout, Chart.unscaled(layout.regions), rng).density
-    goal = Goal(layout, start, target, _GOOD_ENOUGH, int(budget))
+    goal = Goal(layout, start, target, _GOOD_ENOUGH, _PASSABLE, int(budget))
     return _defended(*fit_goal(host, goal, options, seed, progress), rng)
 
 
@@ -77,8 +80,12 @@ def _layout_of(host: Host, base: Any, support: Any) -> Layout:
 def _defended(attempt: Attempt, start_chart: Chart, rng: np.random.Generator) -> Fit:
     """With a wide patch where the fit is too thin, and heavy tails as wide as the start."""
     fit, chart = attempt.fit, attempt.fit.frame.chart
-    thin = chart.standardise(as_sample(fit.layout, attempt.rows, rng, attempt.thin_weights))
-    patch = Constrained(chart, cover(thin, 2, rng, blur=2.0).density())
+    thin = chart.standardise(as_sample(fit.layout, attempt.draws.rows, rng, attempt.thin_weights))
+    # In a funnel's neck, only a Gaussian that is warped as the fit is can be of any use.
+    warps = next((part.warps for part in find(fit.density, Warped)), ())
+    patch = Constrained(
+        chart, through(warps, cover(warped(thin, warps), 2, rng, blur=2.0).density())
+    )
     widths = np.where(start_chart.heavy, 1.0, 1.2)
     tails = Constrained(
         start_chart, Tails.around(np.zeros(chart.freedom), widths, start_chart.heavy)

@@ -18,7 +18,7 @@ from fboost.fit import Fit
 from fboost.fitting.sample import log_prob
 from fboost.records import External, Record, find, is_array
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # adds kinds of record to format 1, whose files need no migration
 
 
 def save(fit: Fit, path: str | os.PathLike[str]) -> None:

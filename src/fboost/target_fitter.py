@@ -28,10 +28,11 @@ from fboost.tempering import Path, largest_power, temper
 DEFAULT_BUDGET = 2_000_000
 _MAX_PARTICLES = 2048
 _DRAWS = 20_480  # for each refit
-_MAX_FITS = 6
-_QUICK_FITS = 2  # of Gaussian mixtures alone, which are often enough
+_MAX_QUICK_FITS, _MAX_FULL_FITS = 4, 4  # the quick ones have no networks and no boosting
+_QUICK_ROWS = 8000
 _START_SHARE = 0.1  # of each batch of draws, which bounds the weights where a fit is too thin
-_POOR = 0.1  # effective share of the draws
+# Effective shares of draws: of a start that needs no tempering; of a poor fit; of any progress.
+_DIRECT, _POOR, _PROGRESS = 0.05, 0.1, 0.03
 
 
 class Goal(NamedTuple):
@@ -39,7 +40,13 @@ class Goal(NamedTuple):
     start: Density
     target: Target
     good_enough: float  # the effective share of weighted draws at which to stop
+    passable: float  # and the share above which slow fits are not worth their time
     budget: int = DEFAULT_BUDGET
+
+
+class Weighted(NamedTuple):
+    rows: Array
+    weights: Array  # toward the target; they sum to their effective size
 
 
 class Attempt(NamedTuple):
@@ -47,8 +54,7 @@ class Attempt(NamedTuple):
 
     fit: Fit
     share: float  # the effective share of its draws, as a proposal
-    rows: Array
-    weights: Array  # toward the target; they sum to their effective size
+    draws: Weighted
     thin_weights: Array  # toward where the fit falls short of the target
 
 
@@ -56,41 +62,86 @@ def fit_goal(
     host: Host, goal: Goal, options: Options, seed: int, progress: bool | None
 ) -> tuple[Attempt, Chart]:
     """The best attempt, and a chart that standardises the start."""
-    layout, budget, rng = goal.layout, goal.budget, np.random.default_rng([seed, 5])
-    count = int(np.clip(budget // 200, 128, _MAX_PARTICLES))
-    chart = _start_chart(layout, sample_in_chunks(NUMPY, goal.start, rng, _MAX_PARTICLES), rng)
-    path = Path(host, chart, goal.start, goal.target, count)
-    attempts: list[Attempt] = []
     with progress_bar(progress, "fboost") as bar:
         bar.set_postfix_str("tempering", refresh=False)
-        particles, beta = temper(path, count, int(0.6 * budget), rng)
-        draws = min(_DRAWS, (budget - path.evaluations) // 3)
-        while not _finished(attempts, goal.good_enough) and path.evaluations + draws <= budget:
-            done, quick = len(attempts), len(attempts) < _QUICK_FITS
-            bar.set_postfix_str(f"fit {done + 1}", refresh=False)
-            bar.update(100 - 80 * 0.7**done - bar.n)
-            pool = [(attempt.rows, attempt.weights) for attempt in attempts]
-            # The particles depend on each other, so they go once there are better rows.
-            if sum(weights.sum() for _, weights in pool) < count:
-                pool.append((particles, np.full(count, 0.25 if beta == 1 else 0.01)))
-            rows, weights = map(np.concatenate, zip(*pool, strict=True))
-            sample, boosting = (
-                as_sample(layout, rows, rng, weights),
-                replace(options, rounds=0) if quick else options,
-            )
-            fit = Fitter(
-                host, layout, sample, "auto", boosting, seed + done, networks=not quick
-            ).run()
-            attempts.append(_weigh(path, fit, draws, rng))
-    best = max(attempts, key=lambda attempt: attempt.share)
+        search = _Search(host, goal, seed)
+
+        def improve(most: int, options: Options, quick: bool) -> None:
+            for _ in range(most):
+                if search.is_over:
+                    return
+                done, before = len(search.attempts), search.share
+                bar.set_postfix_str(f"fit {done + 1}", refresh=False)
+                bar.update(100 - 80 * 0.7**done - bar.n)
+                search.refit(options, quick)
+                if done > 1 and _POOR < search.share < before + _PROGRESS:
+                    return
+
+        improve(_MAX_QUICK_FITS, replace(options, rounds=0), quick=True)
+        if search.share < goal.passable:
+            improve(_MAX_FULL_FITS, options, quick=False)
+    best = max(search.attempts, key=lambda attempt: attempt.share)
     note = f"importance weights for the target were worth {best.share:.0%} of the draws"
     if best.share < _POOR:
         note += (
             ", so the fit is poor. Raise max_evaluations, reparameterise, or fit MCMC draws instead"
         )
         warnings.warn(f"fboost: {note}.", RuntimeWarning, stacklevel=4)
-    report = replace(best.fit.report, model_evaluations=path.evaluations, notes=(note,))
-    return best._replace(fit=replace(best.fit, report=report)), chart
+    report = replace(best.fit.report, model_evaluations=search.path.evaluations, notes=(note,))
+    return best._replace(fit=replace(best.fit, report=report)), search.path.chart
+
+
+class _Search:
+    """Weighted draws that grow better with every fit to them."""
+
+    def __init__(self, host: Host, goal: Goal, seed: int) -> None:
+        self._host, self._goal, self._seed = host, goal, seed
+        self._rng = rng = np.random.default_rng([seed, 5])
+        self._count = count = int(np.clip(goal.budget // 200, 128, _MAX_PARTICLES))
+        rows = sample_in_chunks(NUMPY, goal.start, rng, _MAX_PARTICLES).astype(float)
+        self.path = Path(host, _start_chart(goal.layout, rows, rng), goal.start, goal.target, count)
+        self.attempts: list[Attempt] = []
+        if self._from_start(rows[:count]).weights.sum() > _DIRECT * count:
+            more = sample_in_chunks(NUMPY, goal.start, rng, min(_DRAWS, goal.budget // 4))
+            self._first = self._from_start(more.astype(float))
+        else:
+            particles, beta = temper(self.path, count, int(0.6 * goal.budget), rng)
+            self._first = Weighted(particles, np.full(count, 0.25 if beta == 1 else 0.01))
+        self._batch = min(_DRAWS, (goal.budget - self.path.evaluations) // 3)
+
+    @property
+    def share(self) -> float:
+        return max((attempt.share for attempt in self.attempts), default=0.0)
+
+    @property
+    def is_over(self) -> bool:
+        """The first fit is never the last: its draws are the first that can show what it missed."""
+        reached = len(self.attempts) > 1 and self.share > self._goal.good_enough
+        return reached or self.path.evaluations + self._batch > self._goal.budget
+
+    def refit(self, options: Options, quick: bool) -> None:
+        pool = [attempt.draws for attempt in self.attempts]
+        # Particles depend on each other, so they go once there are better rows.
+        if len(self._first.rows) > self._count or sum(w.sum() for _, w in pool) < self._count:
+            pool.append(self._first)
+        rows, weights = map(np.concatenate, zip(*pool, strict=True))
+        layout, done = self._goal.layout, len(self.attempts)
+        sample = as_sample(layout, rows, self._rng, weights)
+        # A Gaussian that did well on a few particles needs only better moments.
+        polish = done == 1 and self.share > 0.5 and self.attempts[0].fit.is_gaussian
+        if quick and not polish:
+            sample = sample.at_most(_QUICK_ROWS, self._rng)
+        base, seed = "gaussian" if polish else "auto", self._seed + done
+        fit = Fitter(self._host, layout, sample, base, options, seed, networks=not quick).run()
+        self.attempts.append(_weigh(self.path, fit, self._batch, self._rng))
+
+    def _from_start(self, rows: Array) -> Weighted:
+        with np.errstate(invalid="ignore"):
+            log_weights = self.path.log_target(rows) - log_prob(self._goal.start, rows)
+        usable = np.isfinite(log_weights)
+        return Weighted(
+            rows[usable], _tamed(log_weights[usable], 0) if usable.any() else rows[:0, 0]
+        )
 
 
 def _start_chart(layout: Layout, rows: Array, rng: np.random.Generator) -> Chart:
@@ -99,14 +150,6 @@ def _start_chart(layout: Layout, rows: Array, rng: np.random.Generator) -> Chart
     return Chart.fitted(
         layout.regions, as_sample(layout, rows[ordinary] if ordinary.sum() > 20 else rows, rng)
     )
-
-
-def _finished(attempts: list[Attempt], good_enough: float) -> bool:
-    if len(attempts) < 2:
-        return False
-    *earlier, latest = (attempt.share for attempt in attempts)
-    stalled = len(earlier) > _QUICK_FITS and _POOR < latest < max(earlier) + 0.03
-    return latest > good_enough or stalled or len(attempts) == _MAX_FITS
 
 
 def _weigh(path: Path, fit: Fit, count: int, rng: np.random.Generator) -> Attempt:
@@ -118,9 +161,8 @@ def _weigh(path: Path, fit: Fit, count: int, rng: np.random.Generator) -> Attemp
     )
     size = 50 + 20 * path.chart.freedom
     shortfall = log_target - np.maximum(log_fit, -1e30)
-    return Attempt(
-        fit, share, rows, _tamed(log_weights, size), _tamed(log_weights + 5 * shortfall, 3 * size)
-    )
+    draws = Weighted(rows, _tamed(log_weights, size))
+    return Attempt(fit, share, draws, _tamed(log_weights + 5 * shortfall, 3 * size))
 
 
 def as_sample(

@@ -1,10 +1,10 @@
 """jax and NumPyro, as the core sees them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, fields
-from functools import cache
+from functools import cache, reduce
 from typing import Any, Self
 
 import jax
@@ -18,6 +18,9 @@ from fboost.backend import CHUNK_ROWS, Array, Key, State
 from fboost.host import Host, Run
 from fboost.records import Constant, Record, is_static
 from numpyro_fboost.model import NumPyroModel
+
+_UNROLLED = 8  # XLA fuses a few explicit additions, and runs them twice as fast as a reduction
+_BLOCK = 512  # draws that a part of a mixture makes at a time
 
 for _kind in Record.kinds.values():
     if not issubclass(_kind, Constant):
@@ -37,6 +40,22 @@ def _compiled(function: Callable[..., Array]) -> Callable[..., Array]:
             return function(*args)
 
     return jax.jit(precise, static_argnums=(2, 3))
+
+
+def _fill(
+    key: Key, count: Array, size: int, block: int, draw: Callable[[Key, int], Array]
+) -> Array:
+    """`size` rows, of which at least the first `count` are draws."""
+    draw_block = jax.jit(lambda key: draw(key, block))  # so that it is traced only once
+    like = jax.eval_shape(draw_block, key)
+
+    def step(index: Array, rows: Array) -> Array:
+        # A block that would pass the end is moved back, over draws that it replaces.
+        drawn = draw_block(jax.random.fold_in(key, index))
+        return jax.lax.dynamic_update_slice_in_dim(rows, drawn, index * block, axis=0)
+
+    empty = jnp.zeros((size, like.shape[1]), like.dtype)
+    return jax.lax.fori_loop(0, -(-count // block), step, empty)
 
 
 @dataclass(frozen=True)
@@ -156,7 +175,17 @@ class JaxHost(Host):
         return jnp.clip(x, low, high)
 
     def logsumexp(self, x: Array) -> Array:
-        return jax.nn.logsumexp(x, axis=0)
+        if x.shape[0] > _UNROLLED:
+            return jax.nn.logsumexp(x, axis=0)
+        terms = jnp.unstack(x)
+        lowest = jnp.asarray(jnp.finfo(x.dtype).min)
+        peak = jax.lax.stop_gradient(reduce(jnp.maximum, terms, lowest))
+        return peak + jnp.log(sum(jnp.exp(term - peak) for term in terms))
+
+    def sum_squares(self, x: Array) -> Array:
+        if x.shape[0] > 2 * _UNROLLED:
+            return (x * x).sum(0)
+        return sum(term * term for term in jnp.unstack(x))
 
     def affine(self, weight: Array, x: Array, bias: Array) -> Array:
         return weight @ x + bias
@@ -176,8 +205,24 @@ class JaxHost(Host):
     def put(self, buffer: Array, index: Array, values: Array) -> Array:
         return buffer.at[index].set(values)
 
-    def size(self, count: Array, at_most: int) -> int:
-        return at_most
+    def draw_some(
+        self, key: Key, count: Array, at_most: int, draw: Callable[[Key, int], Array]
+    ) -> Array:
+        if at_most <= _BLOCK:
+            return draw(key, at_most)
+        return _fill(key, count, at_most, _BLOCK, draw)
+
+    def draw_blocks(
+        self, key: Key, count: int, block: int, draw: Callable[[Key, int], Array]
+    ) -> Array:
+        return _fill(key, count, count, block, draw)
+
+    def switch(self, index: Array, branches: Sequence[Callable[[Key], Array]], key: Key) -> Array:
+        return jax.lax.switch(index, branches, key)
+
+    def searchsorted(self, edges: Array, values: Array) -> Array:
+        few = edges.size <= 16 or values.size <= 16
+        return jnp.searchsorted(edges, values, method="compare_all" if few else "scan")
 
     def repeat(self, count: int, step: Callable[[Any, State], State], state: State) -> State:
         return jax.lax.fori_loop(0, count, step, state)
@@ -186,9 +231,6 @@ class JaxHost(Host):
         self, unfinished: Callable[[State], Any], step: Callable[[State], State], state: State
     ) -> State:
         return jax.lax.while_loop(unfinished, step, state)
-
-    def stack_draws(self, key: Key, count: int, draw: Callable[[Key], Array]) -> Array:
-        return jax.lax.map(draw, jax.random.split(key, count))
 
     def map_rows(
         self, function: Callable[[Array], Array], rows: Array, chunk: int = CHUNK_ROWS

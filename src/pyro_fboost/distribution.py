@@ -12,6 +12,7 @@ from fboost.distribution import Boosting
 from fboost.fit import Fit
 from fboost.joint import Joint, Slot
 from pyro_fboost.host import TorchHost
+from pyro_fboost.point import quick_log_prob
 from pyro_fboost.slots import Replacing, SlotDistribution
 from pyro_fboost.support import Support
 
@@ -57,6 +58,9 @@ class BoostedDistribution(Boosting, TorchDistribution):
         moved = copy.copy(self)
         moved._fit = host.place(self._fit)
         return moved
+
+    def _evaluate(self, value: torch.Tensor) -> torch.Tensor:
+        return quick_log_prob(self._fit, value, super()._evaluate)
 
     def _sample_site(self, slot: Slot) -> torch.Tensor:
         return pyro.sample(slot.site.name, SlotDistribution(slot))

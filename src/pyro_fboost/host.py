@@ -126,6 +126,9 @@ class TorchHost(Host):
             data.get_samples(), getattr(data.kernel, "model", None), data._args, data._kwargs
         )
 
+    def by_column(self, rows: Array) -> Array:
+        return rows.T.contiguous().T if rows.shape[0] > 32 else rows
+
     def sigmoid(self, x: Array) -> Array:
         return torch.sigmoid(x)
 
@@ -146,12 +149,24 @@ class TorchHost(Host):
             return torch.logsumexp(x, 0)
         # The floor keeps exp() away from denormal numbers, which are ten times slower.
         peak = x.detach().amax(0)
-        return (
-            peak + (x - peak.clamp(min=torch.finfo(x.dtype).min)).clamp(min=-60).exp().sum(0).log()
-        )
+        terms = x - peak.clamp(min=torch.finfo(x.dtype).min)
+        return peak + terms.clamp_(min=-60).exp_().sum(0).log()
+
+    def sum_squares(self, x: Array) -> Array:
+        if x.numel() < _SMALL * x.shape[0]:
+            return (x * x).sum(0)
+        first, *others = x
+        total = first * first
+        for other in others:
+            total.addcmul_(other, other)
+        return total
 
     def affine(self, weight: Array, x: Array, bias: Array) -> Array:
         return torch.addmm(bias, weight, x) if weight.ndim == 2 else weight @ x + bias
+
+    def halves(self, x: Array) -> tuple[Array, Array]:
+        first, second = x.chunk(2)  # one step of the backward pass, where slices take three
+        return first, second
 
     def normal(self, key: Key, shape: tuple[int, ...], like: Array) -> Array:
         return torch.randn(shape, dtype=like.dtype, device=like.device)

@@ -92,7 +92,7 @@ class Autoregressive(Density):
         )  # fmt: skip
 
     def log_prob(self, ops: Backend, rows: Array) -> Array:
-        return self.forward(ops, rows).log_prob
+        return ops.map_rows(lambda some: self.forward(ops, some).log_prob, rows)
 
     def describe(self, ops: Backend, rows: Array) -> tuple[Array, list[Array]]:
         result = self.forward(ops, rows)

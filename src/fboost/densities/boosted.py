@@ -45,8 +45,11 @@ class Boosted(Density):
         return Terms(log_base, logits, log_ratio)
 
     def log_prob(self, ops: Backend, rows: Array) -> Array:
-        log_base, logits, log_ratio = self.terms(ops, rows)
-        return log_base + self.alphas @ logits + cap(ops, log_ratio - self.ceiling) - self.log_z
+        def evaluate(chunk: Array) -> Array:
+            log_base, logits, log_ratio = self.terms(ops, chunk)
+            return log_base + self.alphas @ logits + cap(ops, log_ratio - self.ceiling) - self.log_z
+
+        return ops.map_rows(evaluate, rows)
 
     def log_factors(self, ops: Backend, rows: Array) -> Array:
         """Each round's logit, then the cap: (n, T + 1)."""

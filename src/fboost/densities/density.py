@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 from fboost.backend import Array, Backend, Key
 from fboost.records import Record
@@ -33,7 +34,7 @@ class Density(Record):
 
 def categorical(ops: Backend, key: Key, log_weights: Array, count: int) -> Array:
     edges = ops.xp.cumsum(ops.xp.exp(log_weights), axis=0)
-    return ops.xp.searchsorted(edges[:-1], ops.uniform(key, (count,), edges) * edges[-1])
+    return ops.searchsorted(edges[:-1], ops.uniform(key, (count,), edges) * edges[-1])
 
 
 def proposals_for(acceptance_rate: float) -> float:
@@ -71,7 +72,5 @@ def sample_in_chunks(ops: Backend, density: Density, key: Key, count: int) -> Ar
     """Any number of draws, in little memory beyond their own."""
     if count <= _MAX_PROPOSALS:
         return density.sample(ops, key, count)
-    chunks = math.ceil(count / _MAX_PROPOSALS)
-    size = math.ceil(count / chunks)
-    drawn = ops.stack_draws(key, chunks, lambda chunk_key: density.sample(ops, chunk_key, size))
-    return drawn.reshape(chunks * size, density.dim)[:count]
+    block = math.ceil(count / math.ceil(count / _MAX_PROPOSALS))
+    return ops.draw_blocks(key, count, block, partial(density.sample, ops))

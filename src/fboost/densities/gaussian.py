@@ -4,10 +4,8 @@ from typing import Self
 
 import numpy as np
 
-from fboost.backend import Array, Backend, Key
+from fboost.backend import Array, Backend, Key, rows_in_cache
 from fboost.densities.density import LOG_SQRT_2PI, Density, categorical
-
-_CACHE_CELLS = 2**18  # past which a large mixture leaves the cache, and runs ten times slower
 
 
 class Gaussian(Density):
@@ -72,9 +70,9 @@ class GaussianMixture(Density):
         def evaluate(chunk: Array) -> Array:
             white = ops.affine(self.whiteners, chunk.T, self.offsets)
             white = white.reshape(dim, size, chunk.shape[0])
-            return ops.logsumexp(self.log_peaks - (white * white).sum(0))
+            return ops.logsumexp(self.log_peaks - ops.sum_squares(white))
 
-        return ops.map_rows(evaluate, rows, max(32, _CACHE_CELLS // int(size * dim)))
+        return ops.map_rows(evaluate, rows, rows_in_cache(size * dim))
 
     def sample(self, ops: Backend, key: Key, count: int) -> Array:
         choice_key, noise_key = ops.split(key, 2)

@@ -1,6 +1,7 @@
 """A weighted sum of densities of any kind."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -23,19 +24,26 @@ class Mixture(Density):
     def describe(self, ops: Backend, rows: Array) -> tuple[Array, list[Array]]:
         log_probs, blocks = zip(*(part.describe(ops, rows) for part in self.parts), strict=True)
         terms = ops.xp.stack(log_probs) + self.log_weights[:, None]
-        return ops.logsumexp(terms), [block for group in blocks for block in group]
+        log_prob = ops.logsumexp(terms)
+        hints = [block for group in blocks for block in group]
+        # Last, since a classifier reads only as many hints as it was trained on.
+        return log_prob, [*hints, ops.asinh(ops.clip(terms - log_prob, -20.0, 0.0))]
 
     def sample(self, ops: Backend, key: Key, count: int) -> Array:
         choice_key, *part_keys = ops.split(key, len(self.parts) + 1)
         chosen = categorical(ops, choice_key, self.log_weights, count)
+        if count == 1:
+            draws = [partial(part.sample, ops, count=1) for part in self.parts]
+            return ops.switch(chosen[0], draws, part_keys[0])
         drawn: list[Array] = []
-        places = 0
+        places, start = 0, 0
         for index, (part, part_key) in enumerate(zip(self.parts, part_keys, strict=True)):
             mine = chosen == index
-            if size := ops.size(mine.sum(), count):
-                start = sum(rows.shape[0] for rows in drawn)
+            rows = ops.draw_some(part_key, mine.sum(), count, partial(part.sample, ops))
+            if rows is not None:
                 places = places + mine * (ops.xp.cumsum(mine, axis=0) + (start - 1))
-                drawn.append(part.sample(ops, part_key, size))
+                start += rows.shape[0]
+                drawn.append(rows)
         return ops.xp.concat(drawn)[places]
 
 

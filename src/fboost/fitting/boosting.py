@@ -25,7 +25,7 @@ from fboost.theory import theory_step
 
 # For a fitted step, this many standard errors of gain are a likelihood-ratio test at 2.5 sigma.
 _SIGNIFICANCE = 1.25
-_WORTHWHILE = 0.005  # nats a row
+_WORTHWHILE = 0.01  # nats a row
 _MAX_POSITIVES = 200_000
 _JUDGES = 16_384
 _PARTICLES = 4096
@@ -92,8 +92,10 @@ class Booster:
             negatives = self._negatives()
             lesson = Lesson(self._train, negatives, self._held, DIVERGENCES[options.divergence])
             classifier = learn(options.learner, lesson, self._rng)
+            if self._envelope is not None:
+                self._move_envelope(negatives.sample)
             trial = self._try(classifier)
-            if not self._auto and (trial.collapsed or self._envelope is not None):
+            if trial.collapsed and self._envelope is None and not self._auto:
                 self._move_envelope(negatives.sample)
                 trial = self._try(classifier)
             needed = (

@@ -34,6 +34,17 @@ class Components(NamedTuple):
             covariance[None] + 1e-13 * np.eye(sample.dim),
         )
 
+    @classmethod
+    def nearly_independent(cls, sample: Sample) -> "Components":
+        """The same, with correlations shrunk by as much as chance explains (James and Stein)."""
+        whole, dim = cls.of(sample), sample.dim
+        variances = np.diag(whole.covariances[0])
+        observed = (whole.covariances[0] ** 2 / variances / variances[:, None]).sum() - dim
+        kept = max(0.0, 1 - dim * (dim - 1) / sample.effective_size / max(observed, 1e-300))
+        return whole._replace(
+            covariances=kept * whole.covariances + (1 - kept) * np.diag(variances)
+        )
+
     def weighing(self, total: float) -> "Components":
         return self._replace(counts=self.counts * total / self.counts.sum())
 

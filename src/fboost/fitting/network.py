@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,8 +11,10 @@ from fboost.backend import NUMPY, Array
 from fboost.densities.autoregressive import LOG_SCALE_LIMIT, Autoregressive, Pass
 from fboost.densities.classifiers import ACTIVATIONS
 from fboost.densities.density import LOG_SQRT_2PI, Density
+from fboost.densities.warped import Warps, through
 from fboost.fitting.descent import Descent, Parameters, Schedule
 from fboost.fitting.sample import Sample, log_prob, single
+from fboost.fitting.warping import warped
 
 _WIDTH = 64
 _COMPONENTS = 6
@@ -124,14 +127,23 @@ def gradient(network: Autoregressive, result: Pass, weights: Array) -> Parameter
     }
 
 
+class View(NamedTuple):
+    """How a network sees the rows: after some warps, and then in an order of their columns."""
+
+    warps: Warps
+    order: Array
+
+
 class NetworkFitter:
-    """One network in one column order. Rows that `floor` explains far better are outliers."""
+    """One network. Rows that `floor` explains far better are outliers."""
 
     def __init__(
-        self, train: Sample, held: Sample, floor: Density, order: Array, rng: np.random.Generator
+        self, train: Sample, held: Sample, floor: Density, view: View, rng: np.random.Generator
     ) -> None:
+        warps, order = view
+        train, held = warped(train, warps), warped(held, warps)
         self._start, self._freedom = start_network(train, order, rng)
-        self._floor = floor
+        self._floor, self._warps, self._train = floor, warps, train
         held_floor = log_prob(floor, held.rows) + _LOG_FLOOR_WEIGHT
 
         def score(parameters: Parameters) -> float:
@@ -142,15 +154,19 @@ class NetworkFitter:
         schedule = Schedule(steps, 0.025, 0.1, max(10, steps // 20), patience=6)
         self._descent = self._descend(self._start, train, score, schedule, rng)
 
-    def run(self, fraction: float = 1.0) -> Autoregressive:
-        return replace(self._start, **self._descent.run(fraction))
+    def run(self, fraction: float = 1.0) -> Density:
+        return through(self._warps, replace(self._start, **self._descent.run(fraction)))
 
-    def finish(self, everything: Sample, rng: np.random.Generator) -> Autoregressive:
-        """A few gentle steps on every row, the held-out ones included."""
-        steps = max(1, self._descent.best_step // 8)
-        schedule = Schedule(steps, 0.004, 0.1, steps)
-        descent = self._descend(self.run(), everything, lambda _: 0.0, schedule, rng)
-        return replace(self._start, **descent.run())
+    def finish(self, more: Sample, rng: np.random.Generator) -> Density:
+        """A few gentle steps on its own rows and these."""
+        if not len(more):
+            return self.run()
+        steps = max(1, self._descent.best_step // 4)
+        schedule = Schedule(steps, 0.007, 0.1, steps)
+        start = replace(self._start, **self._descent.run())
+        everything = self._train + warped(more, self._warps)
+        descent = self._descend(start, everything, lambda _: 0.0, schedule, rng)
+        return through(self._warps, replace(start, **descent.run()))
 
     def _descend(
         self,

@@ -1,0 +1,85 @@
+"""Scoring candidates on rows that they did not see, and finding the best blend of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from fboost.backend import Array
+from fboost.densities.density import Density
+from fboost.fitting.sample import Estimate, Sample, log_prob
+
+Member = TypeVar("Member")
+
+_CROSS_VALIDATE_BELOW = 1500  # independent rows
+_FOLDS = 4
+_DOUBLING = 0.04  # the total price at which a further part costs half its own
+
+
+@dataclass(eq=False)
+class Candidate(Generic[Member]):
+    """One model, fitted on each fold."""
+
+    members: list[Member]
+    scores: Array  # its log-density at the rows that each member did not see
+    price: float  # in nats a row: what it must gain to be worth evaluating for ever after
+
+
+class Jury:
+    """`floor` is a wide density that is part of every blend, and takes the outliers."""
+
+    def __init__(
+        self, train: Sample, held: Sample, floor: Density, rng: np.random.Generator
+    ) -> None:
+        self.train, self.held, self.floor = train, held, floor
+        self.folds = [(train, held)]
+        if (train + held).effective_size < _CROSS_VALIDATE_BELOW or not len(held):
+            fold = train.folds(_FOLDS, rng)
+            self.folds = [(train[fold != index], train[fold == index]) for index in np.unique(fold)]
+        self._judges = sum((judges for _, judges in self.folds[1:]), self.folds[0][1])
+        self._floor_scores = log_prob(floor, self._judges.rows)
+        self.floor_weight = float(np.clip(0.5 / self.folds[0][0].effective_size, 1e-5, 3e-3))
+        self.fewest_rows = min(len(train) for train, _ in self.folds)
+
+    def scores(self, densities: Sequence[Density]) -> Array:
+        """Of one density for each fold."""
+        pairs = zip(densities, self.folds, strict=True)
+        return np.concatenate([log_prob(density, judges.rows) for density, (_, judges) in pairs])
+
+    def score(self, candidate: Candidate[Any]) -> float:
+        return float(self._judges.shares @ self._floored(candidate))
+
+    def lead(self, candidate: Candidate[Any], rival: Candidate[Any]) -> Estimate:
+        return self._judges.mean(self._floored(candidate) - self._floored(rival))
+
+    def select(self, candidates: Sequence[Candidate[Any]]) -> list[Candidate[Any]]:
+        """Add or drop one candidate at a time, while that raises the score less the prices."""
+        chosen = [max(candidates, key=lambda candidate: self._profit([candidate]))]
+        while True:
+            more = [[*chosen, other] for other in candidates if other not in chosen]
+            fewer = [[one for one in chosen if one is not dropped] for dropped in chosen]
+            best = max([chosen, *more, *filter(None, fewer)], key=self._profit)
+            if best is chosen:
+                return chosen
+            chosen = best
+
+    def stack(self, candidates: Sequence[Candidate[Any]]) -> tuple[Array, float]:
+        """The best weights for these candidates and the floor, by EM, and their score."""
+        scores = np.stack([*(candidate.scores for candidate in candidates), self._floor_scores])
+        peak = scores.max(0)
+        densities, shares = np.exp(scores - peak), self._judges.shares
+        weights = np.append(np.ones(len(candidates)), self.floor_weight)
+        for _ in range(20):
+            weights = weights * (densities @ (shares / (weights @ densities)))
+            weights[-1] = max(weights[-1], self.floor_weight)
+        weights /= weights.sum()
+        return weights, float(shares @ (np.log(weights @ densities) + peak))
+
+    def _profit(self, candidates: Sequence[Candidate[Any]]) -> float:
+        """Prices fall as they add up: what a user feels is the ratio of times, not the sum."""
+        price = sum(candidate.price for candidate in candidates)
+        return self.stack(candidates)[1] - _DOUBLING * np.log1p(price / _DOUBLING)
+
+    def _floored(self, candidate: Candidate[Any]) -> Array:
+        return np.logaddexp(candidate.scores, self._floor_scores + np.log(self.floor_weight))

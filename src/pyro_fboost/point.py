@@ -1,0 +1,59 @@
+"""log_prob as NUTS and SVI call it: at one point on the CPU, and for its gradient."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from fboost.complex_step import MAX_VALUES, log_prob_and_gradient
+from fboost.fit import Fit
+from fboost.space.frame import as_rows
+from pyro_fboost.host import TorchHost
+
+
+def quick_log_prob(
+    fit: Fit, value: torch.Tensor, log_prob: Callable[[torch.Tensor], torch.Tensor]
+) -> torch.Tensor:
+    """The same as `log_prob(value)`, which it calls whenever it has no faster way."""
+    if not (_is_plain_point(value) and fit.frame.colourer.is_cpu):
+        return log_prob(value)
+    rows, batch = as_rows(value.detach().numpy(), fit.layout.event_shape)
+    found = log_prob_and_gradient(TorchHost.of(value), fit.density, rows)
+    if found is None:
+        return log_prob(value)
+    return _KnownGradient.apply(
+        value, found[0].reshape(batch), found[1].reshape(value.shape), log_prob
+    )
+
+
+def _is_plain_point(value: torch.Tensor) -> bool:
+    """Tracers, torch.func and forward-mode autodiff must see every operation."""
+    return (
+        value.requires_grad
+        and torch.is_grad_enabled()
+        and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+        and not torch._C._are_functorch_transforms_active()
+        and type(value) in (torch.Tensor, torch.nn.Parameter)
+        and value.is_cpu
+        and 0 < value.numel() <= MAX_VALUES
+        and torch.autograd.forward_ad.unpack_dual(value).tangent is None
+    )
+
+
+class _KnownGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, value: torch.Tensor, *known: Any) -> torch.Tensor:
+        result, gradient, context.log_prob = known
+        context.save_for_backward(value, torch.from_numpy(gradient).to(value.dtype))
+        return torch.tensor(result, dtype=value.dtype, device=value.device)
+
+    @staticmethod
+    def backward(context: Any, *weights: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        (value, gradient), weight = context.saved_tensors, weights[0]
+        if torch.is_grad_enabled():
+            # A second derivative will follow, and needs the whole graph.
+            gradient = torch.autograd.grad(context.log_prob(value).sum(), value, create_graph=True)[
+                0
+            ]
+        weight = weight.reshape(weight.shape + (1,) * (value.ndim - weight.ndim))
+        return weight * gradient, None, None, None
