@@ -58,7 +58,8 @@ def test_the_prior_predictive_draws_jointly_under_the_original_names(host, paral
     mu, tau, theta = (host.numpy(found[name]).reshape(400, -1) for name in ALL)
     assert np.corrcoef(mu[:, 0], np.log(tau[:, 0]))[0, 1] == pytest.approx(0.93, abs=0.03)
     np.testing.assert_allclose((theta - mu).mean(0), np.arange(4), atol=0.07)
-    np.testing.assert_allclose((theta - mu).std(0), 0.3, atol=0.05)
+    # One draw from the fit's thin floor would decide a standard deviation.
+    np.testing.assert_allclose(stats.iqr(theta - mu, axis=0, scale="normal"), 0.3, atol=0.05)
 
 
 def test_a_run_is_fitted_used_and_fitted_again(host):

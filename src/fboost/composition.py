@@ -9,9 +9,11 @@ import numpy as np
 
 from fboost.adoption import Adopted, HasFit, adopt, confine, covers, require_alike
 from fboost.backend import NUMPY, Array
-from fboost.densities.charted import Constrained
+from fboost.densities.boosted import Boosted
+from fboost.densities.charted import Constrained, Truncated
 from fboost.densities.density import Density, sample_in_chunks
 from fboost.densities.foreign import Foreign
+from fboost.densities.gaussian import Gaussian, GaussianMixture
 from fboost.densities.mixture import Mixture, blend
 from fboost.densities.tails import Tails
 from fboost.fit import Fit
@@ -27,16 +29,15 @@ from fboost.inputs.sites import (
     require_shapes,
     survey,
 )
-from fboost.records import rewrite
+from fboost.records import find, rewrite
 from fboost.report import Report
 from fboost.space.chart import Chart
 from fboost.space.layout import Layout, Site
-from fboost.target_fitter import Goal, as_sample, fit_goal
+from fboost.target_fitter import FOR_A_PRIOR, Goal, as_sample, fit_goal
 from fboost.targets import ModelPrior, Target
 
 _REFIT_ROWS = 30_000
 _FRAME_ROWS = 4096
-_CLOSE_ENOUGH = 0.97  # effective share of a refit's draws, weighted to the exact density
 
 
 def mix(host: Host, parts: Sequence[Any], weights: Sequence[float] | None) -> Fit:
@@ -226,7 +227,26 @@ def temper(host: Host, fit: Fit, beta: float, prior: Any, model: Model | None, s
         window = (host.clip(free / radius, -1e4, 1e4) ** 4).sum(-1)
         return beta * core.log_prob(host, rows) + (1 - beta) * log_jacobian - window
 
-    return _refit(host, layout, robustify(fit, 0.3).density, flattened, seed)
+    start = blend([_widened(fit.base.density, 1 / beta), robustify(fit, 0.5).density], [2, 1])
+    return _refit(host, layout, start, flattened, seed)
+
+
+def _widened(density: Density, factor: float) -> Density:
+    """With each Gaussian's covariance multiplied, which is roughly what a power does to it."""
+
+    def widen(node: Any) -> Any:
+        if isinstance(node, Gaussian):
+            root = node.root.astype(float)
+            return Gaussian.from_moments(node.mean, factor * root.T @ root)
+        if isinstance(node, GaussianMixture):
+            roots, weights = node.roots.astype(float), np.exp(node.log_weights)
+            return GaussianMixture.from_moments(weights, node.means, factor * roots @ roots.mT)
+        return node
+
+    # A boosted or truncated part would no longer be normalised.
+    return (
+        density if find(density, Boosted) or find(density, Truncated) else rewrite(density, widen)
+    )
 
 
 def _original_prior(
@@ -259,6 +279,6 @@ def _without_tails(density: Density) -> Density:
 
 
 def _refit(host: Host, layout: Layout, start: Density, log_density: Any, seed: int) -> Fit:
-    goal = Goal(layout, start, Target(log_density), _CLOSE_ENOUGH, _CLOSE_ENOUGH)
+    goal = Goal(layout, start, Target(log_density), FOR_A_PRIOR)
     fit = fit_goal(host, goal, read_options(host), seed, None)[0].fit
     return replace(fit, report=replace(fit.report, model_evaluations=0))

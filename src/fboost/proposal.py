@@ -24,11 +24,10 @@ from fboost.inputs.supports import read_support
 from fboost.records import find
 from fboost.space.chart import Chart
 from fboost.space.layout import Layout, Site
-from fboost.target_fitter import Attempt, Goal, as_sample, fit_goal
+from fboost.target_fitter import FOR_A_PROPOSAL, Attempt, Goal, as_sample, fit_goal
 from fboost.targets import ModelPrior, function_target, is_log_density, model_target
 
 _MIN_BUDGET = 5000
-_GOOD_ENOUGH, _PASSABLE = 0.8, 0.65
 _PATCH_WEIGHT = 0.1
 
 
@@ -62,7 +61,7 @@ def fit_proposal(
         adopted = adopt(host, base)
         require_alike(base, adopted, layout)
         start = confine(adopted, layout, Chart.unscaled(layout.regions), rng).density
-    goal = Goal(layout, start, target, _GOOD_ENOUGH, _PASSABLE, int(budget))
+    goal = Goal(layout, start, target, FOR_A_PROPOSAL, int(budget))
     return _defended(*fit_goal(host, goal, options, seed, progress), rng)
 
 

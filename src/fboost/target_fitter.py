@@ -28,19 +28,29 @@ from fboost.tempering import Path, largest_power, temper
 DEFAULT_BUDGET = 2_000_000
 _MAX_PARTICLES = 2048
 _DRAWS = 20_480  # for each refit
-_MAX_QUICK_FITS, _MAX_FULL_FITS = 4, 4  # the quick ones have no networks and no boosting
-_QUICK_ROWS = 8000
+_MAX_QUICK_FITS, _MAX_FULL_FITS = 5, 4  # the quick ones have no networks and no boosting
+_FIRST_ROWS, _MAX_ROWS = 8000, 32_000
 _START_SHARE = 0.1  # of each batch of draws, which bounds the weights where a fit is too thin
-# Effective shares of draws: of a start that needs no tempering; of a poor fit; of any progress.
-_DIRECT, _POOR, _PROGRESS = 0.05, 0.1, 0.03
+_DIRECT = 0.05  # the effective share of a start's draws, past which it needs no tempering
+_POOR, _PROGRESS = 0.1, 0.03  # as grades
+
+
+class Standard(NamedTuple):
+    """How to grade a fit, from 0 to 1, and which grades will do."""
+
+    as_proposal: bool  # by the effective share of its draws, or else by exp(-KL)
+    good_enough: float
+    passable: float  # past which the slow fits are not worth their time
+
+
+FOR_A_PROPOSAL, FOR_A_PRIOR = Standard(True, 0.8, 0.65), Standard(False, 0.985, 0.95)
 
 
 class Goal(NamedTuple):
     layout: Layout
     start: Density
     target: Target
-    good_enough: float  # the effective share of weighted draws at which to stop
-    passable: float  # and the share above which slow fits are not worth their time
+    standard: Standard
     budget: int = DEFAULT_BUDGET
 
 
@@ -53,7 +63,7 @@ class Attempt(NamedTuple):
     """A fit, and what fresh draws say of it."""
 
     fit: Fit
-    share: float  # the effective share of its draws, as a proposal
+    grade: float
     draws: Weighted
     thin_weights: Array  # toward where the fit falls short of the target
 
@@ -70,19 +80,21 @@ def fit_goal(
             for _ in range(most):
                 if search.is_over:
                     return
-                done, before = len(search.attempts), search.share
+                done, before = len(search.attempts), search.grade
                 bar.set_postfix_str(f"fit {done + 1}", refresh=False)
                 bar.update(100 - 80 * 0.7**done - bar.n)
                 search.refit(options, quick)
-                if done > 1 and _POOR < search.share < before + _PROGRESS:
+                if done > 1 and _POOR < search.grade < before + _PROGRESS:
                     return
 
         improve(_MAX_QUICK_FITS, replace(options, rounds=0), quick=True)
-        if search.share < goal.passable:
+        if search.grade < goal.standard.passable:
             improve(_MAX_FULL_FITS, options, quick=False)
-    best = max(search.attempts, key=lambda attempt: attempt.share)
-    note = f"importance weights for the target were worth {best.share:.0%} of the draws"
-    if best.share < _POOR:
+    best = max(search.attempts, key=lambda attempt: attempt.grade)
+    note = f"importance weights for the target were worth {best.grade:.0%} of the draws"
+    if not goal.standard.as_proposal:
+        note = f"the refit is about {-np.log(best.grade + 1e-300):.3f} nats from the exact density"
+    if best.grade < _POOR:
         note += (
             ", so the fit is poor. Raise max_evaluations, reparameterise, or fit MCMC draws instead"
         )
@@ -110,13 +122,13 @@ class _Search:
         self._batch = min(_DRAWS, (goal.budget - self.path.evaluations) // 3)
 
     @property
-    def share(self) -> float:
-        return max((attempt.share for attempt in self.attempts), default=0.0)
+    def grade(self) -> float:
+        return max((attempt.grade for attempt in self.attempts), default=0.0)
 
     @property
     def is_over(self) -> bool:
         """The first fit is never the last: its draws are the first that can show what it missed."""
-        reached = len(self.attempts) > 1 and self.share > self._goal.good_enough
+        reached = len(self.attempts) > 1 and self.grade > self._goal.standard.good_enough
         return reached or self.path.evaluations + self._batch > self._goal.budget
 
     def refit(self, options: Options, quick: bool) -> None:
@@ -128,20 +140,19 @@ class _Search:
         layout, done = self._goal.layout, len(self.attempts)
         sample = as_sample(layout, rows, self._rng, weights)
         # A Gaussian that did well on a few particles needs only better moments.
-        polish = done == 1 and self.share > 0.5 and self.attempts[0].fit.is_gaussian
-        if quick and not polish:
-            sample = sample.at_most(_QUICK_ROWS, self._rng)
+        polish = done == 1 and self.grade > 0.5 and self.attempts[0].fit.is_gaussian
+        if not polish:
+            sample = sample.at_most(_FIRST_ROWS if done < 2 else _MAX_ROWS, self._rng)
         base, seed = "gaussian" if polish else "auto", self._seed + done
         fit = Fitter(self._host, layout, sample, base, options, seed, networks=not quick).run()
-        self.attempts.append(_weigh(self.path, fit, self._batch, self._rng))
+        self.attempts.append(_weigh(self.path, fit, self._batch, self._goal.standard, self._rng))
 
     def _from_start(self, rows: Array) -> Weighted:
         with np.errstate(invalid="ignore"):
             log_weights = self.path.log_target(rows) - log_prob(self._goal.start, rows)
         usable = np.isfinite(log_weights)
-        return Weighted(
-            rows[usable], _tamed(log_weights[usable], 0) if usable.any() else rows[:0, 0]
-        )
+        weights = _tamed(log_weights[usable], 0) if usable.any() else np.zeros(0)
+        return Weighted(rows[usable], weights)
 
 
 def _start_chart(layout: Layout, rows: Array, rng: np.random.Generator) -> Chart:
@@ -152,7 +163,9 @@ def _start_chart(layout: Layout, rows: Array, rng: np.random.Generator) -> Chart
     )
 
 
-def _weigh(path: Path, fit: Fit, count: int, rng: np.random.Generator) -> Attempt:
+def _weigh(
+    path: Path, fit: Fit, count: int, standard: Standard, rng: np.random.Generator
+) -> Attempt:
     proposal = blend([fit.density, path.start], [1 - _START_SHARE, _START_SHARE])
     rows = sample_in_chunks(NUMPY, proposal, rng, count).astype(float)
     log_target, log_fit = path.log_target(rows), log_prob(fit.density, rows)
@@ -162,7 +175,18 @@ def _weigh(path: Path, fit: Fit, count: int, rng: np.random.Generator) -> Attemp
     size = 50 + 20 * path.chart.freedom
     shortfall = log_target - np.maximum(log_fit, -1e30)
     draws = Weighted(rows, _tamed(log_weights, size))
-    return Attempt(fit, share, draws, _tamed(log_weights + 5 * shortfall, 3 * size))
+    grade = share if standard.as_proposal else _perplexity(log_weights, shortfall)
+    return Attempt(fit, grade, draws, _tamed(log_weights + 5 * shortfall, 3 * size))
+
+
+def _perplexity(log_weights: Array, log_ratios: Array) -> float:
+    """exp(-KL) from the target to a fit, given the unnormalised log-ratio of the two at draws."""
+    usable = np.isfinite(log_weights)
+    if not usable.any():
+        return 0.0
+    log_z = NUMPY.logsumexp(log_weights) - np.log(len(log_weights))
+    kl = np.average(log_ratios[usable], weights=relative_weights(log_weights[usable])) - log_z
+    return float(np.exp(-max(kl, 0)))
 
 
 def as_sample(

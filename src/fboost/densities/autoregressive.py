@@ -6,7 +6,7 @@ along contiguous memory. Hidden units come in d - 1 groups, and group j sees col
 
 from typing import NamedTuple
 
-from fboost.backend import Array, Backend, Key
+from fboost.backend import Array, Backend, Key, rows_in_cache
 from fboost.densities.density import Density
 
 LOG_SCALE_LIMIT = 15.0
@@ -92,7 +92,8 @@ class Autoregressive(Density):
         )  # fmt: skip
 
     def log_prob(self, ops: Backend, rows: Array) -> Array:
-        return ops.map_rows(lambda some: self.forward(ops, some).log_prob, rows)
+        chunk = rows_in_cache(self.head_bias.shape[0] + self.second_bias.shape[0] // 2)
+        return ops.map_rows(lambda some: self.forward(ops, some).log_prob, rows, chunk)
 
     def describe(self, ops: Backend, rows: Array) -> tuple[Array, list[Array]]:
         result = self.forward(ops, rows)

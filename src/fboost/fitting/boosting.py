@@ -24,7 +24,8 @@ from fboost.report import Round
 from fboost.theory import theory_step
 
 # For a fitted step, this many standard errors of gain are a likelihood-ratio test at 2.5 sigma.
-_SIGNIFICANCE = 1.25
+# A good base leaves mostly noise to find, and the same rows also stop the training: 4 sigma.
+_SIGNIFICANCE, _SIGNIFICANCE_AUTO = 1.25, 2.0
 _WORTHWHILE = 0.01  # nats a row
 _MAX_POSITIVES = 200_000
 _JUDGES = 16_384
@@ -98,11 +99,9 @@ class Booster:
             if trial.collapsed and self._envelope is None and not self._auto:
                 self._move_envelope(negatives.sample)
                 trial = self._try(classifier)
-            needed = (
-                max(_WORTHWHILE, _SIGNIFICANCE * trial.record.gain_se)
-                if options.step == "search"
-                else 0
-            )
+            errors = _SIGNIFICANCE_AUTO if self._auto else _SIGNIFICANCE
+            searched = options.step == "search"
+            needed = max(_WORTHWHILE, errors * trial.record.gain_se) if searched else 0
             if not trial.record.gain > needed:
                 self.stopped = "a further round gained nothing significant on held-out rows"
                 if trial.cramped:

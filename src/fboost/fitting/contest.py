@@ -105,12 +105,14 @@ class Contest:
         return Base(assemble(jury.held[:0], self._rng), name, partial(assemble, jury.held))
 
     def _may_win(self, ladder: Ladder) -> bool:
-        """A warp that does not help small mixtures will not help large ones; the reverse can be."""
+        """A warp must help at every size. Plain mixtures may trail for a while, and catch up."""
         scores = ladder.scores
         if len(scores) < _GRACE:
             return True
         if ladder.is_warped:
             return max(scores) >= max(max(rival.scores[: len(scores)]) for rival in self._ladders)
+        if len(scores) > _GRACE and max(scores) < max(rival.scores[0] for rival in self._ladders):
+            return False
         hoped = max(scores) + 3 * (max(scores) - max(scores[:-2])) + 0.05
         return hoped > max(map(self._jury.score, self._mixtures))
 

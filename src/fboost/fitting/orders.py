@@ -8,7 +8,6 @@ from fboost.fitting.atoms import Atoms
 from fboost.fitting.sample import Sample
 from fboost.fitting.stepwise import solve
 
-
 _PAIR_CELLS = 10_000_000  # rows times pairs of columns
 
 
