@@ -139,6 +139,16 @@ def test_fit_target_weighs_separate_modes(host):
     np.testing.assert_allclose(near.mean(0), weights, atol=0.03)
 
 
+def test_fit_target_covers_the_neck_of_a_funnel(host):
+    from proposals import models
+
+    model = models(host.ppl, host.array)["eight_schools"]
+    result = host.api.importance_sample(model, host.Boosted.fit_target(model), 20_000)
+    assert result.log_evidence == pytest.approx(-31.311, abs=0.02)
+    assert result.ess > 12_000
+    assert result.pareto_k < 0.7
+
+
 def test_the_budget_is_kept(pyro_host):
     host, seen = pyro_host, []
 

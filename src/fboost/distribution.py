@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fboost import composition, evaluation, plotting, storage
+from fboost import composition, evaluation, plotting, refits, storage
 from fboost.adoption import HasFit, HostDistribution
 from fboost.backend import NUMPY, Array, Key
 from fboost.densities.charted import Constrained, Standardised
@@ -247,13 +247,13 @@ class Boosting(HasFit):
     def marginal(self, names: Sequence[str] | Sequence[int], *, seed: int = 0) -> Self:
         """The distribution of some sites, or of some numbered columns. A refit."""
         return self._from_numpy(
-            composition.marginal(self._host, self._numpy_fit(), names, seed), self._host
+            refits.marginal(self._host, self._numpy_fit(), names, seed), self._host
         )
 
     def condition(self, values: Mapping[Any, Any], *, seed: int = 0) -> Self:
         """The distribution of the other sites, given values by name or column number. A refit."""
         return self._from_numpy(
-            composition.condition(self._host, self._numpy_fit(), values, seed), self._host
+            refits.condition(self._host, self._numpy_fit(), values, seed), self._host
         )
 
     def temper(
@@ -274,7 +274,7 @@ class Boosting(HasFit):
         host = self._host
         bound = None if model is None else bind(host, model, model_args, model_kwargs)
         return self._from_numpy(
-            composition.temper(host, self._numpy_fit(), beta, prior, bound, seed), host
+            refits.temper(host, self._numpy_fit(), beta, prior, bound, seed), host
         )
 
     def robustify(self, weight: float = 0.1) -> Self:

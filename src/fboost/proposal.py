@@ -17,6 +17,7 @@ from fboost.fit import Fit
 from fboost.fitting.boosting import Options
 from fboost.fitting.mixtures import cover
 from fboost.fitting.warping import warped
+from fboost.grading import FOR_A_PROPOSAL, Attempt
 from fboost.host import Host, Model
 from fboost.inputs.draws import check_support_names, model_layout
 from fboost.inputs.sites import require_proper, survey
@@ -24,7 +25,7 @@ from fboost.inputs.supports import read_support
 from fboost.records import find
 from fboost.space.chart import Chart
 from fboost.space.layout import Layout, Site
-from fboost.target_fitter import FOR_A_PROPOSAL, Attempt, Goal, as_sample, fit_goal
+from fboost.target_fitter import Goal, as_sample, fit_goal
 from fboost.targets import ModelPrior, function_target, is_log_density, model_target
 
 _MIN_BUDGET = 5000

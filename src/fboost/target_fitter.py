@@ -11,39 +11,25 @@ from typing import NamedTuple
 import numpy as np
 
 from fboost.backend import NUMPY, Array
-from fboost.defence import best_defence
 from fboost.densities.density import Density, sample_in_chunks
-from fboost.densities.mixture import blend
-from fboost.fit import Fit
 from fboost.fitter import Fitter, progress_bar
 from fboost.fitting.boosting import Options
-from fboost.fitting.sample import Sample, effective_size, log_prob, relative_weights
+from fboost.fitting.sample import Sample
+from fboost.grading import Attempt, Standard, Weighted, grade, weigh_start
 from fboost.host import Host
 from fboost.inputs.ties import off_bounds
 from fboost.space.chart import Chart
 from fboost.space.layout import Layout
 from fboost.targets import Target, is_extreme
-from fboost.tempering import Path, largest_power, temper
+from fboost.tempering import Path, temper
 
 DEFAULT_BUDGET = 2_000_000
 _MAX_PARTICLES = 2048
 _DRAWS = 20_480  # for each refit
 _MAX_QUICK_FITS, _MAX_FULL_FITS = 5, 4  # the quick ones have no networks and no boosting
 _FIRST_ROWS, _MAX_ROWS = 8000, 32_000
-_START_SHARE = 0.1  # of each batch of draws, which bounds the weights where a fit is too thin
 _DIRECT = 0.05  # the effective share of a start's draws, past which it needs no tempering
 _POOR, _PROGRESS = 0.1, 0.03  # as grades
-
-
-class Standard(NamedTuple):
-    """How to grade a fit, from 0 to 1, and which grades will do."""
-
-    as_proposal: bool  # by the effective share of its draws, or else by exp(-KL)
-    good_enough: float
-    passable: float  # past which the slow fits are not worth their time
-
-
-FOR_A_PROPOSAL, FOR_A_PRIOR = Standard(True, 0.8, 0.65), Standard(False, 0.985, 0.95)
 
 
 class Goal(NamedTuple):
@@ -52,20 +38,6 @@ class Goal(NamedTuple):
     target: Target
     standard: Standard
     budget: int = DEFAULT_BUDGET
-
-
-class Weighted(NamedTuple):
-    rows: Array
-    weights: Array  # toward the target; they sum to their effective size
-
-
-class Attempt(NamedTuple):
-    """A fit, and what fresh draws say of it."""
-
-    fit: Fit
-    grade: float
-    draws: Weighted
-    thin_weights: Array  # toward where the fit falls short of the target
 
 
 def fit_goal(
@@ -113,9 +85,9 @@ class _Search:
         rows = sample_in_chunks(NUMPY, goal.start, rng, _MAX_PARTICLES).astype(float)
         self.path = Path(host, _start_chart(goal.layout, rows, rng), goal.start, goal.target, count)
         self.attempts: list[Attempt] = []
-        if self._from_start(rows[:count]).weights.sum() > _DIRECT * count:
+        if weigh_start(self.path, rows[:count]).weights.sum() > _DIRECT * count:
             more = sample_in_chunks(NUMPY, goal.start, rng, min(_DRAWS, goal.budget // 4))
-            self._first = self._from_start(more.astype(float))
+            self._first = weigh_start(self.path, more.astype(float))
         else:
             particles, beta = temper(self.path, count, int(0.6 * goal.budget), rng)
             self._first = Weighted(particles, np.full(count, 0.25 if beta == 1 else 0.01))
@@ -145,14 +117,7 @@ class _Search:
             sample = sample.at_most(_FIRST_ROWS if done < 2 else _MAX_ROWS, self._rng)
         base, seed = "gaussian" if polish else "auto", self._seed + done
         fit = Fitter(self._host, layout, sample, base, options, seed, networks=not quick).run()
-        self.attempts.append(_weigh(self.path, fit, self._batch, self._goal.standard, self._rng))
-
-    def _from_start(self, rows: Array) -> Weighted:
-        with np.errstate(invalid="ignore"):
-            log_weights = self.path.log_target(rows) - log_prob(self._goal.start, rows)
-        usable = np.isfinite(log_weights)
-        weights = _tamed(log_weights[usable], 0) if usable.any() else np.zeros(0)
-        return Weighted(rows[usable], weights)
+        self.attempts.append(grade(self.path, fit, self._batch, self._goal.standard, self._rng))
 
 
 def _start_chart(layout: Layout, rows: Array, rng: np.random.Generator) -> Chart:
@@ -161,32 +126,6 @@ def _start_chart(layout: Layout, rows: Array, rng: np.random.Generator) -> Chart
     return Chart.fitted(
         layout.regions, as_sample(layout, rows[ordinary] if ordinary.sum() > 20 else rows, rng)
     )
-
-
-def _weigh(
-    path: Path, fit: Fit, count: int, standard: Standard, rng: np.random.Generator
-) -> Attempt:
-    proposal = blend([fit.density, path.start], [1 - _START_SHARE, _START_SHARE])
-    rows = sample_in_chunks(NUMPY, proposal, rng, count).astype(float)
-    log_target, log_fit = path.log_target(rows), log_prob(fit.density, rows)
-    log_weights, _, share = best_defence(
-        log_target, log_fit, log_prob(path.start, rows), _START_SHARE
-    )
-    size = 50 + 20 * path.chart.freedom
-    shortfall = log_target - np.maximum(log_fit, -1e30)
-    draws = Weighted(rows, _tamed(log_weights, size))
-    grade = share if standard.as_proposal else _perplexity(log_weights, shortfall)
-    return Attempt(fit, grade, draws, _tamed(log_weights + 5 * shortfall, 3 * size))
-
-
-def _perplexity(log_weights: Array, log_ratios: Array) -> float:
-    """exp(-KL) from the target to a fit, given the unnormalised log-ratio of the two at draws."""
-    usable = np.isfinite(log_weights)
-    if not usable.any():
-        return 0.0
-    log_z = NUMPY.logsumexp(log_weights) - np.log(len(log_weights))
-    kl = np.average(log_ratios[usable], weights=relative_weights(log_weights[usable])) - log_z
-    return float(np.exp(-max(kl, 0)))
 
 
 def as_sample(
@@ -200,10 +139,3 @@ def as_sample(
         off_bounds(layout, rows, rng), np.ones(len(rows)) if weights is None else weights, groups
     )
     return sample[sample.weights > 1e-9]
-
-
-def _tamed(log_weights: Array, wanted_size: float) -> Array:
-    """Weights that sum to their effective size, flattened if a few draws would carry it all."""
-    weights = relative_weights(largest_power(log_weights, wanted_size) * log_weights)
-    weights = np.minimum(weights, weights.mean() * np.sqrt(len(weights)))
-    return weights * (effective_size(weights) / weights.sum())
