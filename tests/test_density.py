@@ -128,6 +128,17 @@ def test_moments_agree_with_quadrature(host, fitted):
     np.testing.assert_allclose(host.numpy(fitted("narrow").variance), [1, 1e-10], rtol=0.06)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_few_rows_do_not_give_a_scale_absurd_draws(pyro_host, seed):
+    rng = np.random.default_rng(seed)
+    scale = 5 * abs(rng.normal(size=100))
+    rows = np.column_stack([scale, rng.normal(size=(100, 4)) * scale[:, None]])
+    support = [pyro_host.constraints.positive] + [pyro_host.constraints.real] * 4
+    q = pyro_host.Boosted.fit(rows, support=support)
+    assert float(q.mean[0]) == pytest.approx(scale.mean(), rel=0.25)
+    assert float(q.variance[0]) ** 0.5 < 3 * scale.std()
+
+
 def test_moments_that_may_not_exist_are_not_invented(host):
     q = host.Boosted.fit(TwoModes.draw(500), base=host.dist.Cauchy(0.0, 2.0), rounds=0)
     with pytest.raises(NotImplementedError):

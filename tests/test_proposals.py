@@ -149,6 +149,35 @@ def test_fit_target_covers_the_neck_of_a_funnel(host):
     assert result.pareto_k < 0.7
 
 
+def test_a_target_that_few_of_the_priors_draws_reach(host):
+    def model():
+        x = host.ppl.sample("x", host.dist.Normal(0.0, 1.0))
+        host.ppl.factor("far", host.xp.where(x > 3.2, 0.0, -np.inf))
+
+    result = host.api.importance_sample(model, host.Boosted.fit_target(model), 20_000)
+    assert result.log_evidence == pytest.approx(stats.norm.logsf(3.2), abs=0.02)
+
+
+@pytest.mark.parametrize(("size", "resolved"), [(0.1, False), (0.5, True)])
+def test_mass_too_near_a_bound_for_the_float_type_is_flagged(host, recwarn, size, resolved):
+    def model():
+        chance = host.ppl.sample("chance", host.dist.Beta(size, size))
+        host.ppl.sample("y", host.dist.Bernoulli(chance), obs=host.array(1.0))
+
+    result = host.api.importance_sample(model, host.Boosted.fit_target(model), 20_000)
+    assert result.reliable == resolved == (abs(result.log_evidence - np.log(0.5)) < 0.01)
+    assert ("nearer to a bound" in result.warning) != resolved
+
+
+def test_an_lkj_prior_defends_without_bias(host):
+    def model():
+        host.ppl.sample("factor", host.dist.LKJCholesky(4, 2.0))
+
+    q = host.Boosted.fit_target(model)
+    result = host.api.importance_sample(model, q, 20_000, defensive=0.5)
+    assert result.log_evidence == pytest.approx(0, abs=0.01)
+
+
 def test_the_budget_is_kept(pyro_host):
     host, seen = pyro_host, []
 

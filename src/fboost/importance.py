@@ -16,6 +16,7 @@ from fboost.fit import Fit
 from fboost.fitting.sample import effective_size, log_prob, relative_weights, resample
 from fboost.host import Host, Model
 from fboost.inputs.sites import Survey, require_shapes, survey
+from fboost.resolution import unresolved_share
 from fboost.space.layout import Layout
 from fboost.targets import (
     ModelPrior,
@@ -32,8 +33,12 @@ _PILOT, _PILOT_SHARE = 4096, 0.4  # draws, and the prior's share of them
 _KEPT_CELLS = 20_000_000  # of the draws, for resampling
 _MAX_PARETO_K = 0.7
 _MIN_ESS = 100
+_MAX_UNRESOLVED = 0.005
 _EVEN = 5  # times the mean weight, which the largest of even weights stays under
-_REMEDY = "Fit the proposal with fit_target(model), or widen it with robustify(0.1)."
+_REMEDY = (
+    "Widen the proposal with robustify(0.1), or fit it with fit_target(model) and a larger "
+    "max_evaluations."
+)
 
 
 @dataclass(frozen=True)
@@ -147,12 +152,15 @@ def _summarise(
 ) -> ImportanceResult:
     count, undefined = len(log_weights), int((~(log_weights < np.inf)).sum())
     log_weights = np.where(log_weights < np.inf, log_weights, -np.inf)
-    log_evidence, se, ess, pareto_k = -math.inf, math.inf, 0.0, math.inf
+    log_evidence, se, ess, pareto_k, unresolved = -math.inf, math.inf, 0.0, math.inf, 0.0
+    dtype = host.to_numpy(host.to_host(np.zeros(0))).dtype
     if np.isfinite(log_weights).any():
         weights = relative_weights(log_weights)
         log_evidence = float(log_weights.max() + np.log(weights.mean()))
         se = math.hypot(weights.std(ddof=1) / weights.mean() / math.sqrt(count), log_z_se)
         ess, pareto_k = effective_size(weights), _pareto_k(weights)
+        kept = weights[: len(rows)]
+        unresolved = unresolved_share(layout, rows, kept / (kept.sum() + 1e-300), dtype)
     faults = []
     # Under a nearly exact proposal k is meaningless: any ripple looks like a heavy tail.
     if not pareto_k < _MAX_PARETO_K and log_weights.max() >= log_evidence + math.log(_EVEN):
@@ -162,6 +170,11 @@ def _summarise(
     warning = ""
     if faults:
         warning = f"{' and '.join(faults)}. {_REMEDY} "
+    if unresolved > _MAX_UNRESOLVED:
+        warning += (
+            f"Much of the posterior lies nearer to a bound than {dtype} can tell, so the evidence "
+            "is too low. Sample that site's logarithm or logit, or use a less extreme prior. "
+        )
     if undefined > 0.001 * count:
         warning += f"The target was NaN or infinite at {undefined:,} draws; check the model."
     return ImportanceResult(

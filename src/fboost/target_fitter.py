@@ -65,7 +65,9 @@ def fit_goal(
     best = max(search.attempts, key=lambda attempt: attempt.grade)
     note = f"importance weights for the target were worth {best.grade:.0%} of the draws"
     if not goal.standard.as_proposal:
-        note = f"the refit is about {-np.log(best.grade + 1e-300):.3f} nats from the exact density"
+        note = (
+            f"the refit is about {abs(np.log(best.grade + 1e-300)):.3f} nats from the exact density"
+        )
     if best.grade < _POOR:
         note += (
             ", so the fit is poor. Raise max_evaluations, reparameterise, or fit MCMC draws instead"

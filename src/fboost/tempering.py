@@ -89,23 +89,32 @@ def largest_power(log_weights: Array, wanted_size: float, at_most: float = 1.0) 
 
 def temper(path: Path, count: int, budget: int, rng: np.random.Generator) -> tuple[Array, float]:
     """Particles in the user's coordinates, and the power of the target that they reached."""
-    rows = path.chart.unconstrain(
-        NUMPY, sample_in_chunks(NUMPY, path.start, rng, count).astype(float)
-    ).rows
+    rows = path.chart.unconstrain(NUMPY, _living_draws(path, count, budget // 2, rng)).rows
     langevin, beta = Langevin(), 0.0
     while beta < 1 and (beta == 0 or path.evaluations + (_LANGEVIN_STEPS + 3) * count <= budget):
         log_start, log_ratio = path.ends(rows)
-        if np.isfinite(log_ratio).sum() < rows.shape[1] + 5:
-            raise ValueError(
-                "The target is zero or NaN at nearly every draw from the start. Check the "
-                "model on its data, or start from a base that is nearer the target."
-            )
         step = largest_power(log_ratio, _KEPT_SHARE * np.isfinite(log_ratio).sum(), 1 - beta)
         beta = 1.0 if step == 1 - beta else beta + step
         chosen = resample(relative_weights(step * log_ratio), count, rng)
         rows = _jump(path, rows[chosen], (log_start + beta * log_ratio)[chosen], beta, rng)
         rows = langevin.move(partial(path.with_gradient, beta=beta), rows, _LANGEVIN_STEPS, rng)
     return path.chart.constrain(NUMPY, rows)[0], beta
+
+
+def _living_draws(path: Path, count: int, budget: int, rng: np.random.Generator) -> Array:
+    """Draws from the start at which the target has mass, repeated if they are hard to find."""
+    living = np.empty((0, path.chart.size))
+    while (
+        len(living) < max(count / 8, path.chart.freedom + 5) and path.evaluations + count <= budget
+    ):
+        rows = sample_in_chunks(NUMPY, path.start, rng, count).astype(float)
+        living = np.concatenate([living, rows[np.isfinite(path.log_target(rows))]])
+    if len(living) < path.chart.freedom + 5:
+        raise ValueError(
+            "The target is zero or NaN at nearly every draw from the start. Check the model on "
+            "its data, raise max_evaluations, or start from a base that is nearer the target."
+        )
+    return living[np.arange(count) % len(living)]
 
 
 def _jump(

@@ -15,6 +15,7 @@ from pyro.infer import MCMC, NUTS
 from fboost.backend import Array, Key
 from fboost.host import Host, Run
 from pyro_fboost.model import PyroModel
+from pyro_fboost.sampling import mended
 
 _SMALL = 4096  # elements, below which the number of calls matters more than the arithmetic
 
@@ -115,7 +116,7 @@ class TorchHost(Host):
         return mcmc.get_samples()["rows"]
 
     def sample_from(self, distribution: Any, key: Key, count: int) -> Array:
-        return distribution.sample(torch.Size([count]))
+        return mended(distribution).sample(torch.Size([count]))
 
     def read_run(self, data: Any) -> Run | None:
         if not isinstance(data, MCMC):

@@ -16,6 +16,7 @@ from torch.distributions.constraints import is_dependent
 from fboost.backend import Array, Key
 from fboost.host import Enough, Latent, Model, Trace
 from fboost.inputs.sites import is_proper
+from pyro_fboost.sampling import mended
 
 
 def is_latent(site: Any) -> bool:
@@ -121,7 +122,11 @@ class PyroModel(Model):
             if len(drawn) == len(names):
                 raise Enough
 
-        self._run(before, after)
+        def prepare(site: Any) -> None:
+            before(site)
+            site["value"] = mended(site["fn"]).sample()
+
+        self._run(prepare, after)
         return drawn, distributions
 
     def _draw_in_plate(

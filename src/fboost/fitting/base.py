@@ -17,7 +17,7 @@ from fboost.fitting.warping import best_order, fit_warps, skewed, trial_rows
 from fboost.space.chart import Chart
 
 # Independent rows, below which these are not worth trying.
-_MIN_WARP_ROWS, _MIN_NETWORK_ROWS = 100, 300
+_MIN_WARP_ROWS, _MIN_NETWORK_ROWS = 40, 300
 
 
 def choose_base(

@@ -68,6 +68,7 @@ class MixtureFitter:
         padded = np.vstack([np.ones(len(sample)), sample.rows.T])
         self._products = padded[self._upper[0]] * padded[self._upper[1]]
         self._counts = sample.shares * sample.effective_size
+        self._most_added = 0.25 * np.diag(sample.moments()[1]) + 1e-12
 
     def grow(self, components: Components, rng: np.random.Generator) -> Components:
         """Up to twice as many components."""
@@ -129,7 +130,9 @@ class MixtureFitter:
         sizes = np.einsum("ij,kji->k", np.linalg.inv(shape), scatter) / dim
         typical = np.exp(np.average(np.log(sizes), weights=counts))
         prior = shape * (shrinkage * ((dim + 2) * sizes + 0.1 * typical) / counts)[:, None, None]
-        return Components(counts, means, scatter + prior)
+        # Never by much of a column's whole spread: under a logarithm, that makes draws explode.
+        room = np.sqrt(np.minimum(1, self._most_added / np.einsum("kii->ki", prior)))
+        return Components(counts, means, scatter + prior * room[:, :, None] * room[:, None, :])
 
     def _split(self, components: Components, rng: np.random.Generator) -> Components:
         """Halve each large enough component, roughly across its longest axis."""
