@@ -258,3 +258,11 @@ def test_plot_keeps_names_as_text(pyro_host, fitted_in):
 def test_a_wrong_option_is_named(pyro_host, option):
     with pytest.raises(ValueError, match=next(iter(option))):
         pyro_host.Boosted.fit(TwoModes.draw(100), **option)
+
+
+def test_a_round_that_leaves_the_sampler_too_slow_is_dropped(pyro_host, monkeypatch):
+    monkeypatch.setattr("fboost.fitter._PROMISED_ACCEPTANCE", 0.9)
+    q = pyro_host.Boosted.fit(TwoModes.draw(1000), base="gaussian", rounds=1)
+    assert "was dropped" in q.report.stopped
+    assert len(q.alphas) == 0
+    assert mass(pyro_host, q, (-15, 15)) == pytest.approx(1, abs=0.001)

@@ -69,6 +69,10 @@ class Run(NamedTuple):
     kwargs: Mapping[str, Any]
 
 
+def not_yet_run() -> ValueError:
+    return ValueError("This MCMC object has no draws yet. Call its run(...) first.")
+
+
 class Host(Backend):
     """One framework's operations, for one float type on one device."""
 

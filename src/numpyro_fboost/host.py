@@ -15,7 +15,7 @@ from numpyro.infer import MCMC
 from numpyro.infer.hmc import hmc
 
 from fboost.backend import CHUNK_ROWS, Array, Key, State
-from fboost.host import Host, Run
+from fboost.host import Host, Run, not_yet_run
 from fboost.records import Constant, Record, is_static
 from numpyro_fboost.model import NumPyroModel
 
@@ -157,7 +157,7 @@ class JaxHost(Host):
         if not isinstance(data, MCMC):
             return None
         if data._states is None:
-            raise ValueError("This MCMC object has no draws yet. Call its run(...) first.")
+            raise not_yet_run()
         return Run(
             data.get_samples(), getattr(data.sampler, "model", None), data._args, data._kwargs
         )

@@ -13,7 +13,7 @@ import torch
 from pyro.infer import MCMC, NUTS
 
 from fboost.backend import Array, Key
-from fboost.host import Host, Run
+from fboost.host import Host, Run, not_yet_run
 from pyro_fboost.model import PyroModel
 from pyro_fboost.sampling import mended
 
@@ -122,7 +122,7 @@ class TorchHost(Host):
         if not isinstance(data, MCMC):
             return None
         if data._samples is None:
-            raise ValueError("This MCMC object has no draws yet. Call its run(...) first.")
+            raise not_yet_run()
         return Run(
             data.get_samples(), getattr(data.kernel, "model", None), data._args, data._kwargs
         )
