@@ -10,7 +10,7 @@ from truths import agreement, funnel, mass
 from fboost.backend import NUMPY
 from fboost.fitting.sample import Sample
 from fboost.fitting.stepwise import select
-from fboost.fitting.warping import fit_warps
+from fboost.fitting.warping import WarpFitter
 from fboost.records import map_arrays
 from pyro_fboost.host import TorchHost
 
@@ -33,7 +33,8 @@ def banana(count, dim, seed=0):
 def test_each_warp_has_the_inverse_and_the_jacobian_that_it_states():
     rng, host = np.random.default_rng(0), TorchHost(torch.float64, torch.device("cpu"))
     rows = np.hstack([skewed_curve(3000), funnel(3000, 3, seed=1)[0] / 3])
-    warps = fit_warps(Sample.independent(rows), np.array([2, 1, 4, 0, 3]), rng)
+    sample = Sample.independent(rows)
+    warps = WarpFitter(sample, np.zeros(5, bool), np.array([2, 1, 4, 0, 3]), rng)(sample, rng)
     assert [type(warp).__name__ for warp in warps] == ["Bend", "Skew"]
     # Some far past the data, where a bend's inputs and precisions are held at their limits.
     columns = (rows[:12] * np.repeat([1, 4, 30], 4)[:, None]).T

@@ -13,7 +13,7 @@ from fboost.fit import Fit
 from fboost.host import Host
 from fboost.inputs.supports import read_support
 from fboost.space.chart import Chart
-from fboost.space.layout import Layout, Region
+from fboost.space.layout import Layout, Region, periodic
 
 _MIN_MASS = 0.02
 _LOG_MASS_SE = 0.002
@@ -46,6 +46,8 @@ class HostDistribution(Source):
             self.support = None
 
     def regions(self) -> tuple[Region, ...]:
+        if is_von_mises(self.distribution):
+            return (periodic(-math.pi, math.pi),) * math.prod(self.shape)
         return read_support(self.host, self.support, self.shape, "the distribution")
 
     def contains(self, rows: Array) -> Array:
@@ -66,6 +68,13 @@ class HostDistribution(Source):
             return bool(np.isfinite(self.host.to_numpy(self.distribution.variance)).all())
         except NotImplementedError:
             return False
+
+
+def is_von_mises(distribution: Any) -> bool:
+    """torch declares it real, where its density repeats for ever."""
+    while type(distribution).__name__ in ("Independent", "ExpandedDistribution"):
+        distribution = distribution.base_dist
+    return type(distribution).__name__ == "VonMises"
 
 
 def _by_row(values: Array) -> Array:

@@ -2,25 +2,34 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from fboost.adoption import Adopted, HasFit, adopt, confine, covers, require_alike
+from fboost.adoption import Adopted, HasFit, adopt, confine, require_alike
 from fboost.backend import NUMPY
-from fboost.densities.charted import Constrained
+from fboost.densities.boosted import Boosted
+from fboost.densities.charted import Constrained, Standardised, Vague
 from fboost.densities.density import Density, sample_in_chunks
-from fboost.densities.mixture import blend
-from fboost.densities.tails import Tails
+from fboost.densities.mixture import Mixture, blend
+from fboost.densities.splines import Knees
+from fboost.densities.warped import Warped, through
 from fboost.fit import Fit
+from fboost.fitting.mixtures import cover
 from fboost.fitting.sample import Sample
+from fboost.fitting.tails import contaminated, within_knees
 from fboost.host import Host
+from fboost.records import find, rewrite
 from fboost.report import Report
 from fboost.space.chart import Chart
-from fboost.space.layout import Layout
+from fboost.space.layout import Layout, Region
 from fboost.target_fitter import as_sample
 
 _FRAME_ROWS = 4096
+# Of the vague part's Student-t's. Each overlaps the next, and the narrower are the likelier.
+_VAGUE_SHARES, _VAGUE_WIDTHS = np.array([4, 2, 1]) / 7, np.array([1.0, 3.0, 9.0])
+_VAGUE_REACH = 3.5  # under a logarithm, past which the vague part must fall fast to have moments
 
 
 def mix(host: Host, parts: Sequence[Any], weights: Sequence[float] | None) -> Fit:
@@ -32,21 +41,13 @@ def mix(host: Host, parts: Sequence[Any], weights: Sequence[float] | None) -> Fi
             f"mix needs {len(parts)} weights, none negative and not all zero, but got {weights}."
         )
     fits = [part._numpy_fit() for part in parts if isinstance(part, HasFit)]
-    widest = [
-        fit
-        for fit in fits
-        if all(covers(fit.layout.regions, other.layout.regions) for other in fits)
-    ]
-    lead, rng = (widest or fits)[0], np.random.default_rng(0)
     adopted = [adopt(host, part) for part in parts]
+    lead = next((fit.layout for fit in fits if fit.layout.named), fits[0].layout)
     for part, found in zip(parts, adopted, strict=True):
-        require_alike(part, found, lead.layout)
-    if not widest:
-        raise ValueError(
-            "The fits have different supports, and none covers the rest. Fit them with the "
-            "same support=."
-        )
-    adopted = [confine(found, lead.layout, lead.frame.chart, rng) for found in adopted]
+        require_alike(part, found, lead)
+    layout = lead.over(
+        _union([found for found, share in zip(adopted, shares, strict=True) if share])
+    )
     shares = shares / shares.sum()
     name = "mixture of " + ", ".join(
         f"{share:.3g} × {found.name}" for share, found in zip(shares, adopted, strict=True)
@@ -55,8 +56,25 @@ def mix(host: Host, parts: Sequence[Any], weights: Sequence[float] | None) -> Fi
     density = blend([found.density for found in adopted], shares)
     needs_float64 = max(fit.needs_float64 for fit in fits)
     return _exact(
-        lead.layout, density, Report(name, stopped="a mixture is exact", log_z_se=se), needs_float64
+        layout, density, Report(name, stopped="a mixture is exact", log_z_se=se), needs_float64
     )
+
+
+def _union(parts: Sequence[Adopted]) -> tuple[Region, ...]:
+    """The least support that holds every part's."""
+    supports = [part.regions for part in parts]
+    if len(set(supports)) == 1:
+        return supports[0]
+    if any(region.freedom < region.size for regions in supports for region in regions):
+        kinds = (
+            f"{part.name} on {', '.join(dict.fromkeys(map(str, part.regions)))}" for part in parts
+        )
+        raise ValueError(
+            f"The parts' supports differ in dimension, so their mixture has no density: "
+            f"{'; '.join(kinds)}. Give them the same support."
+        )
+    columns = ([one for region in regions for one in region.by_column()] for regions in supports)
+    return tuple(reduce(Region.around, regions) for regions in zip(*columns, strict=True))
 
 
 def _exact(layout: Layout, density: Density, report: Report, needs_float64: str) -> Fit:
@@ -90,12 +108,37 @@ def robustify(fit: Fit, weight: float) -> Fit:
     )
     return replace(
         fit,
-        density=blend([fit.density, _vague(fit.frame.chart)], [1 - weight, weight]),
+        density=blend([fit.density, _vague(fit.layout, fit.density)], [1 - weight, weight]),
         report=report,
     )
 
 
-def _vague(chart: Chart) -> Density:
-    """Ten times as wide. Under a logarithm, at most so wide that moments stay sensible."""
-    widths = np.where(chart.heavy, 10, np.maximum(1.5 / chart.scale, 1.2))
-    return Constrained(chart, Tails.around(np.zeros(chart.freedom), widths, chart.heavy))
+def _vague(layout: Layout, density: Density) -> Density:
+    """Student-t's in the place of its Gaussians, under the same correlations and warps.
+
+    So it has no plateau: its slope leads a sampler along any ridge, and back to the fit.
+    """
+    if isinstance(density, Vague):
+        return density
+    if isinstance(density, Mixture):
+        return blend([_vague(layout, part) for part in density.parts], np.exp(density.log_weights))
+    sample = sample_of(layout, density, _FRAME_ROWS, np.random.default_rng(0))
+    if isinstance(density, Constrained) and not find(density, Standardised):
+        chart, body = density.chart, rewrite(density.inner, _without_factors)
+    else:
+        chart = Chart.fitted(layout.regions, sample)
+        body = cover(chart.standardise(sample), 3, np.random.default_rng(0)).density()
+    standard = chart.standardise(sample).rows
+    reach = _VAGUE_REACH / chart.scale
+    ends = np.stack([np.minimum(standard.min(0), -reach), np.maximum(standard.max(0), reach)])
+    heavy = contaminated(body, _VAGUE_SHARES, _VAGUE_WIDTHS, everywhere=True)
+    return Vague(chart, within_knees(heavy, chart, ends))
+
+
+def _without_factors(node: Any) -> Any:
+    """Nor the knees that hold tails in."""
+    if isinstance(node, Warped):
+        return through(
+            tuple(warp for warp in node.warps if not isinstance(warp, Knees)), node.inner
+        )
+    return node.radial or node.base if isinstance(node, Boosted) else node

@@ -10,12 +10,15 @@ from fboost.densities.boosted import Boosted
 from fboost.densities.charted import Constrained, Standardised
 from fboost.densities.density import Density, sample_in_chunks
 from fboost.densities.gaussian import Gaussian
+from fboost.densities.splines import Spline
+from fboost.fitting.crossings import crossable_columns
 from fboost.fitting.sample import Sample
+from fboost.fitting.splines import gaussianising
 from fboost.records import Record
 from fboost.report import Report
 from fboost.space.chart import Chart
 from fboost.space.frame import Frame
-from fboost.space.layout import Layout
+from fboost.space.layout import Layout, spans
 
 _FRAME_ROWS = 20_000
 
@@ -40,11 +43,25 @@ class Fit(Record):
     ) -> Self:
         """With frames that suit the sample, whose rows are in the user's coordinates."""
         sample = sample.at_most(_FRAME_ROWS, np.random.default_rng(0))
-        site_frames = []
-        for site, span in layout.site_columns() if layout.named else ():
+        crossable, site_frames = crossable_columns(chart, sample, density), []
+
+        def spline(free: slice) -> Spline | None:
+            own = {
+                at - free.start: one
+                for at, one in crossable.items()
+                if free.start <= at < free.stop
+            }
+            return gaussianising(own, free.stop - free.start) if own else None
+
+        freedoms = spans(sum(region.freedom for region in site.regions) for site in layout.sites)
+        for (site, span), free in (
+            zip(layout.site_columns(), freedoms, strict=True) if layout.named else ()
+        ):
             part = replace(sample, rows=sample.rows[:, span])
-            site_frames.append(Frame.fitted(Chart.fitted(site.regions, part), part, site.shape))
-        frame = Frame.fitted(chart, sample, layout.event_shape)
+            site_frames.append(
+                Frame.fitted(Chart.fitted(site.regions, part), part, site.shape, spline(free))
+            )
+        frame = Frame.fitted(chart, sample, layout.event_shape, spline(slice(0, chart.freedom)))
         return cls(layout, frame, tuple(site_frames), density, report, needs_float64)
 
     @property

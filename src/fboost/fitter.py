@@ -22,6 +22,7 @@ from fboost.fitting.boosting import Booster, Options
 from fboost.fitting.contest import Base, Progress
 from fboost.fitting.divergences import DIVERGENCES
 from fboost.fitting.learners import Learner, Network
+from fboost.fitting.masses import Modes
 from fboost.fitting.pool import normalise
 from fboost.fitting.sample import Sample, log_prob
 from fboost.host import Host
@@ -152,7 +153,7 @@ class Fitter:
             yield
             learner = self._options.learner
             if isinstance(learner, Network) and learner.hints and not self._auto:
-                self._radial = best_mixture(self._train, self._held, self._rng)
+                self._radial = best_mixture(self._train, self._held, self._chart, self._rng)
             radial = self._radial and self._radial.density
             booster = Booster(
                 self.host,
@@ -180,9 +181,12 @@ class Fitter:
             boosted = replace(
                 self._rounds[count - 1][0], base=self._final_base, radial=self._final_radial
             )
-            boosted, log_z, rate = normalise(
-                boosted, np.random.default_rng([self._seed, 2, count]), _PROMISED_ACCEPTANCE
-            )
+            rng = np.random.default_rng([self._seed, 2, count])
+            if self._options.step == "search" and self._modes.are_spoilt(boosted, rng):
+                stopped = f"round {count} made the weight of a mode worse, and was dropped"
+                report = replace(report, stopped=stopped)
+                continue
+            boosted, log_z, rate = normalise(boosted, rng, _PROMISED_ACCEPTANCE)
             if rate >= _PROMISED_ACCEPTANCE:
                 report = replace(
                     report,
@@ -199,6 +203,11 @@ class Fitter:
                 stopped=f"round {count} left the sampler under 2% acceptance, and was dropped",
             )
         return replace(self._unboosted, report=report)
+
+    @cached_property
+    def _modes(self) -> Modes:
+        rng = np.random.default_rng([self._seed, 3])
+        return Modes((self._train + self._held).at_most(_CHART_ROWS, rng), self._chart.heavy, rng)
 
     @cached_property
     def _final_base(self) -> Density:
@@ -221,9 +230,9 @@ class Fitter:
     def _reason_not_to_boost(self) -> str:
         if not self._options.rounds:
             return "no rounds were asked for"
-        if self._base.is_enough:
-            return "the rows look simply Gaussian"
-        return "" if len(self._held) else "there are too few independent rows to judge a round"
+        if not len(self._held):
+            return "there are too few independent rows to judge a round"
+        return self._base.enough
 
     def _fit_base(self, tell: Progress) -> Base:
         if self._auto:

@@ -11,12 +11,12 @@ from fboost.adoption import adopt, confine, require_alike
 from fboost.backend import NUMPY, Array
 from fboost.composition import robustify, sample_of
 from fboost.densities.boosted import Boosted
-from fboost.densities.charted import Constrained, Truncated
+from fboost.densities.charted import Constrained, Truncated, Vague
 from fboost.densities.density import Density
 from fboost.densities.foreign import Foreign
 from fboost.densities.gaussian import Gaussian, GaussianMixture
 from fboost.densities.mixture import Mixture, blend
-from fboost.densities.tails import Tails
+from fboost.densities.tails import Contamination, Tails
 from fboost.fit import Fit
 from fboost.fitter import Fitter, read_options
 from fboost.fitting.mixtures import cover
@@ -189,12 +189,17 @@ def _original_prior(
 
 
 def _without_tails(density: Density) -> Density:
-    """A small power would turn a thin floor, which is only a safeguard, into most of the mass."""
+    """A small power would turn thin tails, which are only a safeguard, into most of the mass."""
 
     def strip(node: Any) -> Any:
+        if isinstance(node, Contamination):
+            return None
         if not isinstance(node, Mixture):
             return node
-        kept = [not isinstance(getattr(part, "inner", part), Tails) for part in node.parts]
+        kept = [
+            not (isinstance(part, Vague) or isinstance(getattr(part, "inner", part), Tails))
+            for part in node.parts
+        ]
         return blend(node.parts, np.exp(node.log_weights) * kept) if any(kept) else node
 
     return rewrite(density, strip)

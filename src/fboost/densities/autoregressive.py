@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from fboost.backend import Array, Backend, Key, rows_in_cache
 from fboost.densities.density import Density
+from fboost.densities.tails import Contamination
 
 LOG_SCALE_LIMIT = 15.0
 
@@ -59,6 +60,7 @@ class Autoregressive(Density):
     head_weight: Array  # ((3 k + 2) d, h)
     head_bias: Array  # ((3 k + 2) d, 1)
     skip_weight: Array  # (2 d, 3 d): straight from the inputs to shift and log-scale
+    tails: Contamination | None = None  # of each column's components
 
     @property
     def dim(self) -> int:
@@ -83,7 +85,10 @@ class Autoregressive(Density):
 
         widths = ops.xp.exp(mixtures.log_widths)
         deviates = ops.clip((white - mixtures.centres) / widths, -1e15, 1e15)
-        log_terms = mixtures.logits - mixtures.log_widths - 0.5 * deviates * deviates
+        half_squares = 0.5 * deviates * deviates
+        if self.tails is not None:
+            half_squares = -self.tails.log_kernel(ops, half_squares)
+        log_terms = mixtures.logits - mixtures.log_widths - half_squares
         log_sums, log_norms = ops.logsumexp(log_terms), ops.logsumexp(mixtures.logits)
         log_prob = (log_sums - log_norms).sum(0) + self.log_constant
         return Pass(
@@ -112,9 +117,11 @@ class Autoregressive(Density):
         head_weight = self.head_weight.reshape(-1, dim, width)
         head_bias = self.head_bias.reshape(-1, dim, 1)
         skip_weight = self.skip_weight.reshape(2, dim, 3 * dim)
-        choice_key, noise_key = ops.split(key, 2)
+        choice_key, noise_key, stretch_key = ops.split(key, 3)
         choices = ops.uniform(choice_key, (dim, count), like)
         noise = ops.normal(noise_key, (dim, count), like)
+        if self.tails is not None:
+            noise = noise * self.tails.stretches(ops, stretch_key, count)
 
         def draw(column: Array, inputs: Array, hidden: Array) -> Array:
             head = head_weight[:, column] @ hidden.reshape(width, count) + head_bias[:, column]

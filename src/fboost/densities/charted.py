@@ -25,6 +25,10 @@ class Constrained(Density):
         return self.chart.constrain(ops, self.inner.sample(ops, key, count))[0]
 
 
+class Vague(Constrained):
+    """The heavy-tailed part that `robustify` adds."""
+
+
 class Standardised(Density):
     """A density of the user's rows, with no mass outside the chart, seen in standardised ones."""
 

@@ -1,4 +1,4 @@
-"""A wide density that keeps a fit from being surprised without limit."""
+"""Student-t tails: for the Gaussians inside a density, and as a wide density of their own."""
 
 import math
 from typing import Self
@@ -7,14 +7,70 @@ import numpy as np
 
 from fboost.backend import Array, Backend, Key
 from fboost.densities.density import LOG_SQRT_2PI, Density
+from fboost.records import Record
 
 # The heaviest tails of a whole-numbered Student-t that still have a variance.
 _DEGREES = 3
 
 
+def _log_peak(dim: int) -> float:
+    """Of a Student-t, over a Gaussian's of the same scale."""
+    power = (_DEGREES + dim) / 2
+    return math.lgamma(power) - math.lgamma(_DEGREES / 2) - dim / 2 * math.log(_DEGREES / 2)
+
+
+class Contamination(Record):
+    """Turns a Gaussian into its mixture with m Student-t's of the same centre and shape.
+
+    Such tails fall away from the Gaussian in every direction, so their gradient leads back to it.
+    Shares may differ between c Gaussians.
+    """
+
+    shares: Array  # (1 + m, c, 1): the Gaussian's, then each Student-t's
+    widths: Array  # (m,), in the Gaussian's own
+    log_peaks: Array  # (1 + m, c, 1), over the Gaussian's
+    power: float
+
+    @classmethod
+    def of(cls, shares: Array, widths: Array, dim: int) -> Self:
+        """From the Student-t's shares (m, c), for Gaussians of `dim` columns."""
+        shares = np.vstack([1 - shares.sum(0), shares])[..., None]
+        peaks = np.append(0, _log_peak(dim) - dim * np.log(widths))[:, None, None]
+        log_shares = np.where(shares > 1e-12, np.log(shares.clip(1e-12)), -1e30)
+        return cls(shares, widths, log_shares + peaks, (_DEGREES + dim) / 2)
+
+    def log_kernel(self, ops: Backend, half_squares: Array) -> Array:
+        """What takes the place of minus half the squared distance, (..., c, n)."""
+        terms = [self.log_peaks[0] - half_squares]
+        for index in range(self.widths.shape[0]):
+            spread = half_squares * (2 / _DEGREES / self.widths[index] ** 2)
+            terms.append(self.log_peaks[index + 1] - self.power * ops.xp.log(1 + spread))
+        return ops.logsumexp(ops.xp.stack(terms))
+
+    def stretches(self, ops: Backend, key: Key, count: int) -> Array:
+        """The factors (c, count) by which to multiply Gaussian noise."""
+        xp, shape = ops.xp, (self.shares.shape[1], count)
+        choice_key, noise_key = ops.split(key, 2)
+        choices = ops.uniform(choice_key, shape, self.widths)
+        chosen = (xp.cumsum(self.shares, axis=0)[:-1] <= choices).sum(0)
+        variance = (ops.normal(noise_key, (_DEGREES, *shape), self.widths) ** 2).mean(0)
+        return xp.where(chosen > 0, self.widths[chosen - 1] / xp.sqrt(variance), 1.0)
+
+
+def noise(
+    ops: Backend, tails: Contamination | None, key: Key, shape: tuple[int, int], like: Array
+) -> Array:
+    """Draws (n, d) from the kernel."""
+    if tails is None:
+        return ops.normal(key, shape, like)
+    key, stretch_key = ops.split(key, 2)
+    return ops.normal(key, shape, like) * tails.stretches(ops, stretch_key, shape[0]).T
+
+
 class Tails(Density):
     """A joint Student-t on the unbounded columns, times Gaussians on the others.
 
+    It guards proposals, and takes the outliers while a base is chosen. It is no part of a prior.
     Under a log or logit, Student-t tails would make the density infinite at the bound.
     """
 
@@ -27,15 +83,8 @@ class Tails(Density):
     @classmethod
     def around(cls, mean: Array, scale: Array, heavy: Array) -> Self:
         count = int(heavy.sum())
-        power = (_DEGREES + count) / 2
-        log_peak = (
-            math.lgamma(power)
-            - math.lgamma(_DEGREES / 2)
-            - count / 2 * math.log(_DEGREES * math.pi)
-            - (len(mean) - count) * LOG_SQRT_2PI
-            - np.log(scale).sum()
-        )
-        return cls(mean, scale, heavy.astype(float), np.asarray(log_peak), power)
+        log_peak = _log_peak(count) - len(mean) * LOG_SQRT_2PI - np.log(scale).sum()
+        return cls(mean, scale, heavy.astype(float), np.asarray(log_peak), (_DEGREES + count) / 2)
 
     @classmethod
     def floor(cls, heavy: Array, unit: Array) -> Self:
@@ -55,6 +104,6 @@ class Tails(Density):
         return self.log_peak - heavy - squares @ (0.5 - 0.5 * self.heavy)
 
     def sample(self, ops: Backend, key: Key, count: int) -> Array:
-        noise = ops.normal(key, (count, _DEGREES + self.dim), self.mean)
-        variance = (noise[:, :_DEGREES] ** 2).mean(-1)[:, None]
-        return self.mean + self.scale * noise[:, _DEGREES:] * variance ** (-0.5 * self.heavy)
+        normal = ops.normal(key, (count, _DEGREES + self.dim), self.mean)
+        variance = (normal[:, :_DEGREES] ** 2).mean(-1)[:, None]
+        return self.mean + self.scale * normal[:, _DEGREES:] * variance ** (-0.5 * self.heavy)

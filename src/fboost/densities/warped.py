@@ -135,4 +135,6 @@ class Warped(Density):
 
 
 def through(warps: Warps, inner: Density) -> Density:
+    if warps and isinstance(inner, Warped):
+        return Warped(warps + inner.warps, inner.inner)
     return Warped(warps, inner) if warps else inner

@@ -9,7 +9,7 @@ _KNOTS = [0.003, 0.03, 0.12, 0.3, 0.5, 0.7, 0.88, 0.97, 0.997]  # as quantiles
 _PER_COLUMN = len(_KNOTS) - 1  # a line, and a step at each inner knot
 _FLAT = 2.0**-10  # tanh is a straight line up to here, and exactly one from _ONE on
 _ONE = 20.0
-_MARGINS = 1.5, 10  # how far past the data's range an atom goes on changing
+_MARGINS = 2.5, 30  # how far past the data's range an atom goes on changing
 
 Term = tuple[int, int]
 """The product of two atoms, by their numbers."""
@@ -44,7 +44,7 @@ class Atoms:
 
 def _reach(extreme: Array, last_knot: Array) -> Array:
     """Further past a heavy tail, where the next sample's extreme may be far beyond this one's."""
-    return np.maximum(extreme, 3) * np.clip(extreme / np.maximum(last_knot, 1), *_MARGINS)
+    return np.maximum(extreme, 3) * np.clip((extreme / np.maximum(last_knot, 1)) ** 2, *_MARGINS)
 
 
 def line(column: int) -> Term:

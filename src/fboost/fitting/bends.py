@@ -37,10 +37,10 @@ class BendFitter:
         self._size = min(sample.effective_size, _PRICE_OF_A_CURVE / (2 * _LEAST_GAIN))
         self._probes = np.stack([self._probe(column) for column in range(sample.dim)])
 
-    def fit(self, order: Array) -> Bend | None:
-        """None if no column depends on another."""
+    def fit(self, order: Array, always: bool = False) -> Bend | None:
+        """None if no column depends on another, unless one is `always` wanted."""
         found = [self._fit_column(column, order[:place]) for place, column in enumerate(order)]
-        if all(len(part.terms) == 1 for parts in found for part in parts):
+        if not always and all(len(part.terms) == 1 for parts in found for part in parts):
             return None
         return _assemble(self._atoms, order, found)
 

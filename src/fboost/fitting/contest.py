@@ -1,7 +1,7 @@
 """Mixtures and networks, each trained for as long as it shows promise, and the best blend."""
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 from itertools import cycle
 from typing import Any, NamedTuple
 
@@ -14,6 +14,8 @@ from fboost.fitting.jury import Candidate, Jury
 from fboost.fitting.ladder import Ladder
 from fboost.fitting.network import NetworkFitter, View
 from fboost.fitting.sample import Sample, single
+from fboost.fitting.tails import Tailing, tail_share
+from fboost.space.chart import Chart
 
 Progress = Callable[[float, str], None]
 """Takes the percentage of a whole fit that is done, and what is being done now."""
@@ -27,13 +29,19 @@ class Base(NamedTuple):
     density: Density  # has not seen the held-out rows
     name: str
     complete: Callable[[np.random.Generator], Density]  # the same, refitted on every row
-    is_enough: bool = False
+    enough: str = ""  # why boosting would add nothing, if it would not
 
 
 class Contest:
     def __init__(
-        self, jury: Jury, ladders: list[Ladder], rng: np.random.Generator, tell: Progress
+        self,
+        jury: Jury,
+        ladders: list[Ladder],
+        chart: Chart,
+        rng: np.random.Generator,
+        tell: Progress,
     ) -> None:
+        self._chart = chart
         self._jury, self._ladders, self._rng, self._tell = jury, ladders, rng, tell
         self._networks: list[Candidate[NetworkFitter]] = []
 
@@ -58,10 +66,10 @@ class Contest:
         for fraction in (0.2, 0.45):
             earlier = {network: self._jury.score(network) for network in networks}
             for network in networks:
-                network.scores = self._train(network.members, fraction)
+                network.densities, network.scores = self._train(network.members, fraction)
             networks = [one for one in networks if self._promising(one, earlier[one], networks)]
         for network in networks:
-            network.scores = self._train(network.members, 1.0)
+            network.densities, network.scores = self._train(network.members, 1.0)
         if len(networks) > 1:
             best = max(networks, key=self._jury.score)
             alone, together = (
@@ -77,7 +85,7 @@ class Contest:
 
     def blend(self, chosen: list[Candidate[Any]]) -> Base:
         jury = self._jury
-        *weights, floor_weight = jury.stack(chosen)[0]
+        weights = jury.stack(chosen)[0]
         shares = dict(zip(chosen, weights, strict=True))
         ladders = [
             (ladder, own)
@@ -93,16 +101,23 @@ class Contest:
 
         def assemble(more: Sample, rng: np.random.Generator) -> Density:
             parts = [(member.finish(more, rng), share) for member, share in networks]
-            parts += [(ladder.blend(own, more, rng), sum(own.values())) for ladder, own in ladders]
-            densities, weights = zip(*parts, (jury.floor, floor_weight), strict=True)
-            return single(blend(densities, weights))
+            parts += [(ladder.blend(own, more), sum(own.values())) for ladder, own in ladders]
+            return single(blend(*zip(*parts, strict=True)))
 
         counts = [
             (ladder.size(own), "warped " * ladder.is_warped + "Gaussian") for ladder, own in ladders
         ]
         counts.append((len(networks), "autoregressive network"))
         name = " and ".join(f"{count} {kind}{'s' * (count > 1)}" for count, kind in counts if count)
-        return Base(assemble(jury.held[:0], self._rng), name, partial(assemble, jury.held))
+        name = "Gaussian" if name == "1 Gaussian" else name
+        body = assemble(jury.held[:0], self._rng)
+        share = tail_share(jury, chosen, weights, body)
+        tails = Tailing(self._chart, jury.train + jury.held, share)
+        return Base(
+            tails.added(body),
+            name + ", with heavy tails" * (share > 0),
+            lambda rng: tails.finished(assemble(jury.held, rng) if len(jury.held) else body, rng),
+        )
 
     def _may_win(self, ladder: Ladder) -> bool:
         """A warp must help at every size. Plain mixtures may trail for a while, and catch up."""
@@ -121,17 +136,18 @@ class Contest:
             NetworkFitter(train, held, self._jury.floor, view, self._rng)
             for (train, held), view in zip(self._jury.folds, cycle(views))
         ]
-        return Candidate(team, self._train(team, fraction), _NETWORK_PRICE * len(team))
+        return Candidate(team, *self._train(team, fraction), _NETWORK_PRICE * len(team))
 
-    def _train(self, team: list[NetworkFitter], fraction: float) -> Array:
+    def _train(self, team: list[NetworkFitter], fraction: float) -> tuple[list[Density], Array]:
         self._tell(15 + 30 * fraction, "networks")
-        return self._jury.scores([fitter.run(fraction) for fitter in team])
+        densities = [fitter.run(fraction) for fitter in team]
+        return densities, self._jury.scores(densities)
 
     def _promising(
         self, network: Candidate[Any], earlier_score: float, networks: list[Candidate[Any]]
     ) -> bool:
         """Whether it would be chosen, were it to gain as much again as it has just gained."""
         hoped = network.scores + max(self._jury.score(network) - earlier_score, 0.02)
-        hope = Candidate(network.members, hoped, network.price)
+        hope = replace(network, scores=hoped)
         rivals = [rival for rival in networks if rival is not network]
         return hope in self._jury.select([*self._mixtures, hope, *rivals])

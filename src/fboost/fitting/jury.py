@@ -15,6 +15,8 @@ Member = TypeVar("Member")
 _CROSS_VALIDATE_BELOW = 1500  # independent rows
 _FOLDS = 4
 _DOUBLING = 0.04  # the total price at which a further part costs half its own
+# Nats behind the best, past which a part is so much wider that a sampler on it seldom finds the rest.
+_MAX_DEFICIT = 4.0
 
 
 @dataclass(eq=False)
@@ -22,12 +24,13 @@ class Candidate(Generic[Member]):
     """One model, fitted on each fold."""
 
     members: list[Member]
+    densities: list[Density]
     scores: Array  # its log-density at the rows that each member did not see
     price: float  # in nats a row: what it must gain to be worth evaluating for ever after
 
 
 class Jury:
-    """`floor` is a wide density that is part of every blend, and takes the outliers."""
+    """`floor` is a wide density that takes the outliers, so that they decide no contest."""
 
     def __init__(
         self, train: Sample, held: Sample, floor: Density, rng: np.random.Generator
@@ -37,9 +40,9 @@ class Jury:
         if (train + held).effective_size < _CROSS_VALIDATE_BELOW or not len(held):
             fold = train.folds(_FOLDS, rng)
             self.folds = [(train[fold != index], train[fold == index]) for index in np.unique(fold)]
-        self._judges = sum((judges for _, judges in self.folds[1:]), self.folds[0][1])
-        self._floor_scores = log_prob(floor, self._judges.rows)
-        self.floor_weight = float(np.clip(0.5 / self.folds[0][0].effective_size, 1e-5, 3e-3))
+        self.judges = sum((judges for _, judges in self.folds[1:]), self.folds[0][1])
+        self._floor_scores = log_prob(floor, self.judges.rows)
+        self._floor_weight = float(np.clip(0.5 / self.folds[0][0].effective_size, 1e-5, 3e-3))
         self.fewest_rows = min(len(train) for train, _ in self.folds)
 
     def scores(self, densities: Sequence[Density]) -> Array:
@@ -48,13 +51,15 @@ class Jury:
         return np.concatenate([log_prob(density, judges.rows) for density, (_, judges) in pairs])
 
     def score(self, candidate: Candidate[Any]) -> float:
-        return float(self._judges.shares @ self._floored(candidate))
+        return float(self.judges.shares @ self._floored(candidate))
 
     def lead(self, candidate: Candidate[Any], rival: Candidate[Any]) -> Estimate:
-        return self._judges.mean(self._floored(candidate) - self._floored(rival))
+        return self.judges.mean(self._floored(candidate) - self._floored(rival))
 
     def select(self, candidates: Sequence[Candidate[Any]]) -> list[Candidate[Any]]:
         """Add or drop one candidate at a time, while that raises the score less the prices."""
+        best_score = max(map(self.score, candidates))
+        candidates = [one for one in candidates if self.score(one) > best_score - _MAX_DEFICIT]
         chosen = [max(candidates, key=lambda candidate: self._profit([candidate]))]
         while True:
             more = [[*chosen, other] for other in candidates if other not in chosen]
@@ -65,16 +70,18 @@ class Jury:
             chosen = best
 
     def stack(self, candidates: Sequence[Candidate[Any]]) -> tuple[Array, float]:
-        """The best weights for these candidates and the floor, by EM, and their score."""
+        """The best weights for these candidates, by EM, and their score beside the floor."""
         scores = np.stack([*(candidate.scores for candidate in candidates), self._floor_scores])
         peak = scores.max(0)
-        densities, shares = np.exp(scores - peak), self._judges.shares
-        weights = np.append(np.ones(len(candidates)), self.floor_weight)
+        densities, shares = np.exp(scores - peak), self.judges.shares
+        weights = np.append(np.ones(len(candidates)), self._floor_weight)
         for _ in range(20):
             weights = weights * (densities @ (shares / (weights @ densities)))
-            weights[-1] = max(weights[-1], self.floor_weight)
-        weights /= weights.sum()
-        return weights, float(shares @ (np.log(weights @ densities) + peak))
+            weights[-1] = max(weights[-1], self._floor_weight)
+        weights = (weights + 1e-12) / weights.sum()
+        return weights[:-1] / weights[:-1].sum(), float(
+            shares @ (np.log(weights @ densities) + peak)
+        )
 
     def _profit(self, candidates: Sequence[Candidate[Any]]) -> float:
         """Prices fall as they add up: what a user feels is the ratio of times, not the sum."""
@@ -82,4 +89,4 @@ class Jury:
         return self.stack(candidates)[1] - _DOUBLING * np.log1p(price / _DOUBLING)
 
     def _floored(self, candidate: Candidate[Any]) -> Array:
-        return np.logaddexp(candidate.scores, self._floor_scores + np.log(self.floor_weight))
+        return np.logaddexp(candidate.scores, self._floor_scores + np.log(self._floor_weight))

@@ -17,6 +17,7 @@ from fboost.fitting.sample import Sample
 MAX_DIM = 64  # past this, full covariances need more rows than anyone has
 _CHUNK_CELLS = 100_000  # components times rows, to stay in cache
 _STEPS = 15
+_FEW_ROWS = 20  # for each column: with this many, shrinkage at most doubles a variance
 
 
 class Components(NamedTuple):
@@ -25,24 +26,13 @@ class Components(NamedTuple):
     covariances: Array  # (k, d, d)
 
     @classmethod
-    def of(cls, sample: Sample) -> "Components":
-        """The one Gaussian that has the sample's moments."""
-        mean, covariance = sample.moments()
+    def of(cls, sample: Sample, moments: tuple[Array, Array] | None = None) -> "Components":
+        """The one Gaussian that has these moments, by default the sample's."""
+        mean, covariance = moments or sample.moments()
         return cls(
             np.array([sample.effective_size]),
             mean[None],
             covariance[None] + 1e-13 * np.eye(sample.dim),
-        )
-
-    @classmethod
-    def nearly_independent(cls, sample: Sample) -> "Components":
-        """The same, with correlations shrunk by as much as chance explains (James and Stein)."""
-        whole, dim = cls.of(sample), sample.dim
-        variances = np.diag(whole.covariances[0])
-        observed = (whole.covariances[0] ** 2 / variances / variances[:, None]).sum() - dim
-        kept = max(0.0, 1 - dim * (dim - 1) / sample.effective_size / max(observed, 1e-300))
-        return whole._replace(
-            covariances=kept * whole.covariances + (1 - kept) * np.diag(variances)
         )
 
     def weighing(self, total: float) -> "Components":
@@ -85,6 +75,10 @@ class MixtureFitter:
                 sums += (owned * self._counts[chunk]) @ self._products[:, chunk].T
             components = self._maximise(sums, shrinkage)
         return components
+
+    def log_likelihood(self, components: Components) -> float:
+        """Over all the independent rows."""
+        return sum(found @ self._counts[chunk] for chunk, _, found in self._ownership(components))
 
     def _coefficients(self, components: Components, total: float) -> Array:
         counts, means, covariances = components
@@ -130,6 +124,11 @@ class MixtureFitter:
         sizes = np.einsum("ij,kji->k", np.linalg.inv(shape), scatter) / dim
         typical = np.exp(np.average(np.log(sizes), weights=counts))
         prior = shape * (shrinkage * ((dim + 2) * sizes + 0.1 * typical) / counts)[:, None, None]
+        # A component with rows to spare is believed where it is thin: lengths add as reciprocals.
+        most = scatter * ((_FEW_ROWS * (dim + 2) / counts) ** 2)[:, None, None]
+        most += 1e-3 * prior * (counts < _FEW_ROWS * (dim + 2))[:, None, None]
+        prior = prior @ np.linalg.solve(prior + most, most)
+        prior = (prior + prior.mT) / 2
         # Never by much of a column's whole spread: under a logarithm, that makes draws explode.
         room = np.sqrt(np.minimum(1, self._most_added / np.einsum("kii->ki", prior)))
         return Components(counts, means, scatter + prior * room[:, :, None] * room[:, None, :])

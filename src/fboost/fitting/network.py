@@ -12,6 +12,8 @@ from fboost.densities.autoregressive import LOG_SCALE_LIMIT, Autoregressive, Pas
 from fboost.densities.classifiers import ACTIVATIONS
 from fboost.densities.density import LOG_SQRT_2PI, Density
 from fboost.densities.warped import Warps, through
+from fboost.densities.gaussian import Gaussian
+from fboost.fitting.covariance import shrunk_moments
 from fboost.fitting.descent import Descent, Parameters, Schedule
 from fboost.fitting.sample import Sample, log_prob, single
 from fboost.fitting.warping import warped
@@ -25,11 +27,26 @@ _LOG_FLOOR_WEIGHT = -9.0
 
 
 def start_network(
-    sample: Sample, order: Array, rng: np.random.Generator
+    sample: Sample, order: Array, rng: np.random.Generator, fixed: int = 0
 ) -> tuple[Autoregressive, Parameters]:
-    """A network that starts as a robust Gaussian, and how freely each parameter may move."""
+    """A network that starts as a robust Gaussian, and how freely each parameter may move.
+
+    The first `fixed` columns of the order are simply Gaussian, and stay so.
+    """
     dim = sample.dim
     triangle = replace(sample, rows=sample.rows[:, order]).whitener()
+    head_bias = np.zeros((3 * _COMPONENTS + 2, dim))
+    head_bias[2 + _COMPONENTS : 2 + 2 * _COMPONENTS, fixed:] = np.linspace(-1, 1, _COMPONENTS)[
+        :, None
+    ]
+    head_bias[2 + 2 * _COMPONENTS :, fixed:] = -0.2
+    if fixed:
+        first = replace(sample, rows=sample.rows[:, order[:fixed]])
+        normal = Gaussian.from_moments(*shrunk_moments(first))
+        triangle[:fixed, :fixed], head_bias[0, :fixed] = (
+            normal.whitener.T,
+            normal.mean @ normal.whitener,
+        )
     whitener = triangle @ np.eye(dim)[order]
     views = np.stack([np.linalg.inv(triangle), np.eye(dim)], axis=1)
     seen_views = views @ (whitener @ sample.without_outliers().rows.T)
@@ -44,7 +61,7 @@ def start_network(
     units = np.repeat(columns[:-1], math.ceil(_WIDTH / (dim - 1)))
     heads = np.tile(columns, 3 * _COMPONENTS + 2)
     # In the neck of a funnel, the noise of full-sized steps in the shift would swamp the signal.
-    pace = np.where(np.arange(len(heads)) < dim, 0.2, 1.0)[:, None]
+    pace = np.where(np.arange(len(heads)) < dim, 0.2, 1.0)[:, None] * (heads >= fixed)[:, None]
     freedom = {
         "first_weight": 1.0 * (units[:, None] >= seen),
         "second_weight": 1.0 * (np.tile(units, 2)[:, None] >= units),
@@ -54,13 +71,11 @@ def start_network(
     }
     # An uncompressed input would move a log-scale without limit.
     freedom["skip_weight"][dim:, 2::3] = 0
+    freedom["skip_weight"][heads[: 2 * dim] < fixed] = 0
 
     def scattered(mask: Array) -> Array:
         return mask * rng.standard_normal(mask.shape) / np.sqrt((mask**2).sum(1, keepdims=True))
 
-    head_bias = np.zeros((3 * _COMPONENTS + 2, dim))
-    head_bias[2 + _COMPONENTS : 2 + 2 * _COMPONENTS] = np.linspace(-1, 1, _COMPONENTS)[:, None]
-    head_bias[2 + 2 * _COMPONENTS :] = -0.2
     network = Autoregressive(
         whitener=whitener,
         colourer=np.linalg.inv(whitener),
@@ -132,6 +147,7 @@ class View(NamedTuple):
 
     warps: Warps
     order: Array
+    gaussian: Array  # a mask of the columns that are simply Gaussian, which go first
 
 
 class NetworkFitter:
@@ -140,9 +156,10 @@ class NetworkFitter:
     def __init__(
         self, train: Sample, held: Sample, floor: Density, view: View, rng: np.random.Generator
     ) -> None:
-        warps, order = view
+        warps, order, gaussian = view
+        order = order[np.argsort(~gaussian[order], kind="stable")]
         train, held = warped(train, warps), warped(held, warps)
-        self._start, self._freedom = start_network(train, order, rng)
+        self._start, self._freedom = start_network(train, order, rng, gaussian.sum())
         self._floor, self._warps, self._train = floor, warps, train
         held_floor = log_prob(floor, held.rows) + _LOG_FLOOR_WEIGHT
 

@@ -1,11 +1,16 @@
 """Fitting a skew: four numbers for each column that make it most nearly a standard normal."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 from scipy.optimize import minimize
+from scipy.special import ndtr
 
 from fboost.backend import Array
+from fboost.densities.density import LOG_SQRT_2PI
 from fboost.densities.warped import Skew
-from fboost.fitting.sample import Sample
+from fboost.fitting.univariate import Column
 
 _BINS = 200
 _SIGNIFICANT = 6.0  # nats over all rows, for a column's two further parameters
@@ -14,36 +19,49 @@ _WORTHWHILE = 0.003  # nats a row, over all columns
 _POWERS = 0.65, 2.5
 
 
-def fit_skew(sample: Sample) -> Skew | None:
+class ColumnSkew(NamedTuple):
+    """By default the identity."""
+
+    offset: float = 0.0
+    log_slope: float = 0.0
+    power: float = 1.0
+    lean: float = 0.0
+    log_likelihood: float = 0.0  # of a row
+    gain: float = 0.0  # over a Gaussian
+
+    def cdf(self, values: Array) -> Array:
+        inner = np.arcsinh(values * np.exp(self.log_slope) + self.offset)
+        return ndtr(np.sinh(self.power * inner + self.lean))
+
+
+def join_skews(columns: Sequence[ColumnSkew]) -> Skew | None:
     """None if the columns look Gaussian as they are."""
-    found, gains = zip(*(_fit_column(sample, column) for column in sample.rows.T), strict=True)
-    if sum(gains) < _WORTHWHILE:
+    offset, log_slope, power, lean, _, gains = np.transpose(columns)[..., None]
+    if gains.sum() < _WORTHWHILE:
         return None
-    offset, log_slope, power, lean = np.transpose(found)[..., None]
     log_constant = np.asarray((np.log(power) + log_slope).sum())
     return Skew(np.exp(log_slope), offset, power, lean, log_constant)
 
 
-def _fit_column(sample: Sample, column: Array) -> tuple[Array, float]:
-    values, shares = _summarise(column.astype(float), sample.shares)
+def fit_skew(column: Column) -> ColumnSkew:
+    shares, values, *_ = column.bins(_BINS)
     mean = shares @ values
     sd = np.sqrt(shares @ (values - mean) ** 2) + 1e-9
-    plain = np.array([-mean / sd, -np.log(sd), 1, 0])
+    start = np.array([-mean / sd, -np.log(sd), 1, 0])
+    plain = ColumnSkew(*start, log_likelihood=-0.5 - np.log(sd) - LOG_SQRT_2PI)
+    # The third and fourth moments tell the gain well enough to spare most columns the search.
+    deviates = (values - mean) / sd
+    hope = (shares @ deviates**3) ** 2 / 12 + (shares @ deviates**4 - 3) ** 2 / 48
+    if hope * column.size < _SIGNIFICANT / 4:
+        return plain
     bounds = [(-10, 10), (-4, 4), _POWERS, (-2, 2)]
     best = minimize(
-        loss, plain, (values, shares), "L-BFGS-B", jac=True, bounds=bounds, options={"ftol": 1e-6}
+        loss, start, (values, shares), "L-BFGS-B", jac=True, bounds=bounds, options={"ftol": 1e-6}
     )
-    gain = loss(plain, values, shares)[0] - best.fun
-    return (best.x, gain) if gain * sample.effective_size > _SIGNIFICANT else (plain, 0.0)
-
-
-def _summarise(column: Array, shares: Array) -> tuple[Array, Array]:
-    """The means and shares of bins of sorted rows, which narrow to single rows in the tails."""
-    order = np.argsort(column)
-    edges = (1 - np.cos(np.linspace(0, np.pi, _BINS))) / 2 * len(column)
-    starts = np.unique(edges.round().astype(int))[:-1]
-    totals = np.add.reduceat(shares[order], starts)
-    return np.add.reduceat((shares * column)[order], starts) / totals, totals
+    gain = loss(start, values, shares)[0] - best.fun
+    if gain * column.size > _SIGNIFICANT:
+        return ColumnSkew(*best.x, log_likelihood=plain.log_likelihood + gain, gain=gain)
+    return plain
 
 
 def loss(parameters: Array, values: Array, shares: Array) -> tuple[float, Array]:

@@ -5,16 +5,21 @@ from dataclasses import replace
 import numpy as np
 
 from fboost.backend import NUMPY, Array
+from fboost.densities.gaussian import Gaussian
 from fboost.densities.warped import Warps, straighten, through
 from fboost.fitting.bends import BendFitter
-from fboost.fitting.mixtures import Components
-from fboost.fitting.orders import along_a_tree, scales_first
+from fboost.fitting.orders import scales_first
 from fboost.fitting.sample import Sample, log_prob, single
-from fboost.fitting.skews import fit_skew
+from fboost.fitting.skews import ColumnSkew, fit_skew, join_skews
+from fboost.fitting.splines import gaussianising, sharp_columns
+from fboost.fitting.univariate import SCAN_LIMIT, Column, Univariate, fit_univariate
 
 _TRIAL_ROWS = 1500
 _MAX_ROWS = 20_000
 _MAX_CELLS = 1_500_000  # rows times columns, of which a fit holds 25 copies
+_HEAVY_POWER = 0.8  # a skew below which hints at polynomial tails
+_DOUBT = 0.05  # nats a row, by which splines before a bend may trail on the trial rows
+_SPLINE_GAIN = 0.005  # nats a row over a skew, which extrapolates better and is cheaper
 
 
 def warped(sample: Sample, warps: Warps) -> Sample:
@@ -29,33 +34,86 @@ def trial_rows(sample: Sample, rng: np.random.Generator) -> Sample:
     return sample.without_outliers().at_most(_TRIAL_ROWS, rng)
 
 
-def best_order(sample: Sample, rng: np.random.Generator) -> Array:
-    """Of the given order, its reverse and two guesses, the one that a bend suits best."""
-    some, given = trial_rows(sample, rng), np.arange(sample.dim)
-    orders = np.unique([given, given[::-1], along_a_tree(some, rng), scales_first(some)], axis=0)
-    fitter = BendFitter(some, sweeps=2)
+class WarpFitter:
+    """Fits splines on sharp columns, a bend, and then each column's own warp, each if it gains.
 
-    def score(order: Array) -> float:
-        warps = _fit(some, fitter, order)
-        normal = Components.nearly_independent(warped(some, warps).without_outliers()).density()
-        return some.shares @ log_prob(through(warps, normal), some.rows).clip(-100 * sample.dim)
+    `heavy` marks the columns that can bear polynomial tails.
+    """
 
-    return max(orders, key=score)
+    def __init__(self, sample: Sample, heavy: Array, tree: Array, rng: np.random.Generator) -> None:
+        """Of the given order, its reverse, `tree` and one more guess, choose the best for a bend."""
+        self._heavy, self._bends = heavy, None
+        some, given = trial_rows(sample, rng), np.arange(sample.dim)
+        orders = np.unique([given, given[::-1], tree, scales_first(some)], axis=0)
+        fitter = BendFitter(some, sweeps=2)
+        bends = [_as_warps(fitter.fit(order)) for order in orders]
+        best = int(np.argmax([self._score(some, bend, None) for bend in bends]))
+        self._order, self._splines = orders[best], False
+        if splines := self._sharp(sample, rng):
+            # A bend would smear a spike, but a spline would put a kink in a smooth curve.
+            bend = _as_warps(BendFitter(warped(some, splines), sweeps=2).fit(self._order))
+            ahead, behind = (
+                self._score(some, warps, self._heavy_after(bool(last)))
+                for warps, last in ((splines + bend, bend), (bends[best], bends[best]))
+            )
+            self._splines = ahead > behind - _DOUBT
+
+    def __call__(self, sample: Sample, rng: np.random.Generator) -> Warps:
+        """The first call decides whether to bend, so that all leave the columns in one order."""
+        some = sample.at_most(min(_MAX_ROWS, _MAX_CELLS // sample.dim), rng)
+        warps = self._sharp(sample, rng) if self._splines else ()
+        if self._bends is not False:
+            fitter = BendFitter(warped(some, warps), sweeps=3)
+            warps += (bend := _as_warps(fitter.fit(self._order, always=bool(self._bends))))
+            self._bends = bool(bend)
+        rest = warped(sample.at_most(_MAX_ROWS, rng), warps)
+        return warps + column_warps(rest, self._heavy_after(self._bends))
+
+    def _heavy_after(self, bend: bool) -> Array:
+        return self._heavy[self._order] if bend else self._heavy
+
+    def _sharp(self, sample: Sample, rng: np.random.Generator) -> Warps:
+        found = sharp_columns(sample.without_outliers().at_most(_MAX_ROWS, rng), self._heavy)
+        return _as_warps(gaussianising(found, sample.dim) if found else None)
+
+    @staticmethod
+    def _score(sample: Sample, warps: Warps, heavy: Array | None) -> float:
+        warps += column_warps(warped(sample, warps), heavy)
+        mean, covariance = warped(sample, warps).without_outliers().moments()
+        normal = Gaussian.from_moments(mean, _less_chance(covariance, sample.effective_size))
+        return sample.shares @ log_prob(through(warps, normal), sample.rows).clip(-100 * sample.dim)
 
 
-def fit_warps(sample: Sample, order: Array, rng: np.random.Generator) -> Warps:
-    """A bend and then a skew, each only if it gains."""
-    some = sample.at_most(min(_MAX_ROWS, _MAX_CELLS // sample.dim), rng)
-    return _fit(some, BendFitter(some, sweeps=3), order)
+def _less_chance(covariance: Array, size: float) -> Array:
+    """With correlations shrunk by as much as chance explains (James and Stein)."""
+    dim, variances = len(covariance), np.diag(covariance) + 1e-13
+    observed = (covariance**2 / variances / variances[:, None]).sum() - dim
+    kept = max(0.0, 1 - dim * (dim - 1) / size / max(observed, 1e-300))
+    return kept * covariance + (1 - kept + 1e-12) * np.diag(variances)
 
 
-def skewed(sample: Sample, rng: np.random.Generator) -> Warps:
-    skew = fit_skew(sample.without_outliers().at_most(_MAX_ROWS, rng))
-    return (single(skew),) if skew else ()
+def column_warps(sample: Sample, heavy: Array | None) -> Warps:
+    """A skew for each column or, given which may be `heavy`, a spline where a skew will not do."""
+    sample, skews, mixtures = sample.without_outliers(), [], {}
+    for index, values in enumerate(sample.rows.T):
+        column = Column(sample, values)
+        skews.append(fit_skew(column))
+        if heavy is not None and (mixture := _better_than(skews[-1], column, heavy[index])):
+            skews[-1], mixtures[index] = ColumnSkew(), mixture
+    spline = gaussianising(mixtures, sample.dim) if mixtures else None
+    return _as_warps(spline) + _as_warps(join_skews(skews))
 
 
-def _fit(sample: Sample, fitter: BendFitter, order: Array) -> Warps:
-    bend = fitter.fit(order)
-    bends: Warps = (single(bend),) if bend else ()
-    skew = fit_skew(warped(sample, bends).without_outliers())
-    return (*bends, single(skew)) if skew else bends
+def _better_than(skew: ColumnSkew, column: Column, heavy: bool) -> Univariate | None:
+    if not (heavy and skew.power < _HEAVY_POWER) and column.scan(skew.cdf)[0] < SCAN_LIMIT / 2:
+        return None
+    mixture, log_likelihood, profit = fit_univariate(column, heavy)
+    simple = len(mixture.weights) == 1
+    needed = 0 if simple else _SPLINE_GAIN
+    gains = log_likelihood > skew.log_likelihood + needed
+    pays = profit + 5 * (skew.gain > 0) > skew.log_likelihood * column.size
+    return mixture if gains and pays and not mixture.is_gaussian else None
+
+
+def _as_warps(warp: object) -> Warps:
+    return (single(warp),) if warp else ()

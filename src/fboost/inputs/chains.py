@@ -3,12 +3,33 @@
 import math
 
 import numpy as np
+from scipy.fft import irfft, next_fast_len, rfft
 
 from fboost.backend import Array
 from fboost.fitting.sample import Sample
 
 _MIN_BLOCKS = 48
 _MAX_ROWS = 50_000
+_MAX_COLUMNS = 16  # that are searched for walkers
+
+
+def count_walkers(rows: Array) -> int:
+    """How many chains take turns in these rows, as emcee's flat chain has them; 1 if none do."""
+    rows = rows[: 4 * _MAX_ROWS, :: 1 + rows.shape[1] // _MAX_COLUMNS]
+    count = len(rows)
+    if count < 2 * _MIN_BLOCKS:
+        return 1
+    # Signs, which no outlier sways.
+    signs = np.sign(rows - np.median(rows, axis=0)).T
+    signs -= signs.mean(1, keepdims=True)
+    size = next_fast_len(count + count // 2 + 2, real=True)
+    sums = irfft((np.abs(rfft(signs, size)) ** 2).sum(0), size)[: count // 2 + 2]
+    correlations = sums / (sums[0] + 1e-300)
+    # A walker's own last step stands out from the rows on either side of it.
+    peaks = correlations[2:-1] - np.maximum(correlations[1:-2], correlations[3:])
+    lag = 2 + int(peaks.argmax())
+    noise = 0.02 + 6 / math.sqrt(count)
+    return lag if peaks.max() > noise and correlations[lag] > correlations[1] + noise > 0 else 1
 
 
 def in_blocks(rows: Array, weights: Array) -> Sample:

@@ -1,16 +1,15 @@
 """Refusing what has no density, by name and with the remedy."""
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from fboost.backend import NUMPY, Array
 from fboost.fitting.sample import Sample, effective_size
+from fboost.inputs.derived import balanced, linear_functions, smooth_functions
 from fboost.space.layout import Layout
 from fboost.space.vectors import VECTORS
 
 MAX_COLUMNS = 1000
 _MIN_VALUES = 5
-_DEPENDENT = 3e-5  # of a column's spread left unexplained: what six written digits can blur
 _MIN_STEPS = 20  # float32 values within one standard deviation
 
 
@@ -38,20 +37,37 @@ def check_weights(weights: Array, count: int) -> Array:
     return weights.ravel() / weights.max()
 
 
-def check_size(layout: Layout, weights: Array) -> None:
+def _needed_rows(layout: Layout) -> tuple[int, int]:
+    """The free columns, and the rows that they need."""
     free = sum(region.freedom for region in layout.regions)
-    needed = max(free + 2, _MIN_VALUES)
-    if len(weights) < needed and (weights == 1).all():
+    return free, max(free + 2, _MIN_VALUES)
+
+
+def check_rows(layout: Layout, count: int, weighted: bool) -> None:
+    free, needed = _needed_rows(layout)
+    if count < needed:
+        rows = "rows have weight, and the rest are degenerate. They" if weighted else "rows"
         raise ValueError(
-            f"{len(weights)} rows are too few for {free} columns, which need {needed}. Draw "
+            f"{count} {rows} are too few for {free} columns, which need {needed}. Draw "
             f"more rows, or keep fewer of the columns {_some(layout.labels)} with sites=[...]."
         )
-    if (worth := effective_size(weights)) < needed - 1e-6:
+
+
+def check_worth(layout: Layout, weights: Array, weighted: bool) -> None:
+    """Of rows whose repeats are merged."""
+    free, needed = _needed_rows(layout)
+    if (worth := effective_size(weights)) >= needed - 1e-6:
+        return
+    shortage = f"worth {worth:.1f} rows, and {free} columns need {needed}"
+    if weighted:
         raise ValueError(
-            "The weights are degenerate: with repeated rows merged, they are worth "
-            f"{worth:.1f} rows, and {free} columns need {needed}. Draw more rows, from a "
-            "better proposal if they are weighted."
+            f"The weights are degenerate: with repeated rows merged, they are {shortage}. Draw "
+            "more rows, from a better proposal."
         )
+    raise ValueError(
+        f"A few rows are repeated so often, as by a stuck chain, that together they are {shortage}. "
+        "Leave out the chain that is stuck, or draw more rows."
+    )
 
 
 def check_values(layout: Layout, rows: Array) -> Array:
@@ -101,51 +117,37 @@ def check_columns(layout: Layout, sample: Sample) -> None:
     }
     candidates = np.flatnonzero(unbound & ~few)
     rows = sample.at_most(20_000, np.random.default_rng(0)).rows
-    # Again without those found, so that the rest will pass this same check.
-    while len(candidates) and (dependent := dependent_columns(rows[:, candidates])):
-        for column, sources in dependent.items():
-            fault = f"an exact linear function of {_some(labels[candidates[sources]])}"
-            faults[fault] = np.append(faults.get(fault, labels[:0]), labels[candidates[column]])
-        candidates = np.delete(candidates, list(dependent))
-    if drop := [str(label) for found in faults.values() for label in found]:
-        causes = "; ".join(
-            f"{', '.join(found)}: {fault}" for fault, found in faults.items() if len(found)
-        )
-        hint = " If columns sum to one, declare their support as simplex instead." * (
-            "linear" in causes
-        )
-        raise ValueError(f"The data has no density ({causes}). Drop {drop}.{hint}")
+    for kind, search in (("an exact linear", linear_functions), ("a", smooth_functions)):
+        # Again without those found, so that the rest will pass this same check.
+        while len(candidates) and (derived := search(rows[:, candidates])):
+            for column, sources in derived.items():
+                fault = f"{kind} function of {_some(labels[candidates[sources]])}"
+                faults[fault] = np.append(faults.get(fault, labels[:0]), labels[candidates[column]])
+            candidates = np.delete(candidates, list(derived))
+    _refuse(layout, faults)
+
+
+def _refuse(layout: Layout, faults: dict[str, Array]) -> None:
+    """If any labels are at fault, with the `sites` that leave them out."""
+    drop = sorted(
+        {str(label) for found in faults.values() for label in found}, key=layout.labels.index
+    )
+    if not drop:
+        return
+    causes = "; ".join(
+        f"{', '.join(found)}: {fault}" for fault, found in faults.items() if len(found)
+    )
+    sites = [site.name for site in layout.sites if not set(site.labels) & set(drop)]
+    remedy = f"Drop {drop}" + f", as sites={sites} does" * (layout.named and bool(sites))
+    hint = " If columns sum to one, declare their support as simplex instead." * (
+        "linear" in causes
+    )
+    raise ValueError(f"The data has no density ({causes}). {remedy}.{hint}")
 
 
 def _count_values(column: Array) -> int:
     early = len(np.unique(column[:100]))
     return early if early >= _MIN_VALUES else len(np.unique(column))
-
-
-def _balanced(rows: Array) -> Array:
-    """Centred and scaled, with far rows pulled in along their rays so that none dominates."""
-    centred = (rows - np.median(rows, axis=0)) / Sample.independent(rows).spread()
-    weights = 1 / np.maximum(np.abs(centred).max(1), 3) ** 2
-    centred = (centred - np.average(centred, axis=0, weights=weights)) * np.sqrt(weights)[:, None]
-    return centred / np.linalg.norm(centred, axis=0)
-
-
-def dependent_columns(rows: Array) -> dict[int, Array]:
-    """Each column that earlier ones determine, with those that do."""
-    balanced = _balanced(rows)
-    gram = balanced.T @ balanced
-    root, kept, found = np.zeros_like(gram), [0], {}
-    root[0, 0] = 1
-    for column in range(1, len(gram)):
-        size = len(kept)
-        known = solve_triangular(root[:size, :size], gram[kept, column], lower=True)
-        if (unexplained := 1 - known @ known) > _DEPENDENT**2:
-            root[size, : size + 1] = *known, np.sqrt(unexplained)
-            kept.append(column)
-        else:
-            coefficients = solve_triangular(root[:size, :size].T, known)
-            found[column] = np.array(kept)[np.abs(coefficients) > 1e-3]
-    return found
 
 
 def check_standardised(layout: Layout, rows: Array) -> None:
@@ -157,14 +159,11 @@ def check_standardised(layout: Layout, rows: Array) -> None:
             for _ in range(region.freedom)
         ]
     )
-    if found := dependent_columns(rows[:20_000].astype(float)):
-        causes = "; ".join(
-            f"{owners[column]}: an exact function of {_some(owners[sources])}"
-            for column, sources in found.items()
-        )
-        raise ValueError(
-            f"The data has no density ({causes}). Drop {owners[list(found)].tolist()}."
-        )
+    faults: dict[str, Array] = {}
+    for column, sources in linear_functions(rows[:20_000].astype(float)).items():
+        fault = f"a function of {_some(owners[sources])}"
+        faults[fault] = np.append(faults.get(fault, owners[:0]), owners[column])
+    _refuse(layout, faults)
 
 
 def beyond_float32(layout: Layout, sample: Sample) -> str:
@@ -179,9 +178,9 @@ def beyond_float32(layout: Layout, sample: Sample) -> str:
         [region.is_scalar for region in layout.regions], [region.size for region in layout.regions]
     )
     if scalar.any():
-        balanced = _balanced(sample.rows[:, scalar])
+        scaled = balanced(sample.rows[:, scalar])
         # What matters is a column's spread given the others.
-        spread[scalar] /= np.sqrt(np.diag(np.linalg.inv(balanced.T @ balanced)))
+        spread[scalar] /= np.sqrt(np.diag(np.linalg.inv(scaled.T @ scaled)))
     coarse = (spread > 0) & (_MIN_STEPS * np.spacing(np.abs(centre).astype(np.float32)) > spread)
     if not coarse.any():
         return ""

@@ -11,11 +11,13 @@ from fboost.backend import Array
 from fboost.fitting.sample import Sample
 from fboost.host import Host, Model
 from fboost.inputs import checks
-from fboost.inputs.chains import in_blocks
+from fboost.inputs.chains import count_walkers, in_blocks
+from fboost.inputs.grids import histogram, is_lattice
+from fboost.inputs.piles import find_piles
 from fboost.inputs.sites import Survey, as_draws, survey
 from fboost.inputs.supports import read_support
 from fboost.inputs.tables import as_floats, read_columns
-from fboost.inputs.ties import merge_repeats, off_bounds, off_grid
+from fboost.inputs.ties import merge_repeats, off_bounds, untie
 from fboost.space.layout import Layout, Site
 
 # Against the largest weight. A million such rows together would not move a fit.
@@ -143,10 +145,16 @@ def _declared_layout(host: Host, arrays: Mapping[str, Array], support: Any) -> L
                 f"{name or 'The data'} is empty or a single value (shape {values.shape}). Pass "
                 "one draw in each row."
             )
+        if name and values.ndim > 1 and values.shape[1] > max(len(values), 50):
+            raise ValueError(
+                f"{name!r} has shape {values.shape}, which is {len(values)} draws. If its first "
+                "two axes are chains and draws, join them with .reshape(-1, *shape[2:]), or pass "
+                "model=. Otherwise there are too few rows."
+            )
         if not name and values.ndim > 2 and getattr(support, "event_dim", 0) != values.ndim - 1:
             raise ValueError(
-                f"Rows must have shape (n,) or (n, d), not {values.shape}. Reshape chains to "
-                f"(-1, d), or pass draws of a matrix as a dict, {{'name': draws}}."
+                f"Rows must have shape (n,) or (n, d), not {values.shape}. Reshape chains or "
+                f"walkers with .reshape(-1, {values.shape[-1]}), in either order of their axes, or pass draws of a matrix as a dict, {{'name': draws}}."
             )
     checks.check_width(sum(values[0].size for values in arrays.values()))
     declared = _supports_by_name(support, list(arrays))
@@ -164,19 +172,25 @@ def _declared_layout(host: Host, arrays: Mapping[str, Array], support: Any) -> L
     )
 
 
-def _clean(table: Table, weights: Array | None, rng: np.random.Generator) -> Sample:
-    layout, rows = table
-    if weights is None:
-        weights = np.ones(len(rows))
-    else:
-        weights = checks.check_weights(weights, len(rows))
-        kept = weights > _NEGLIGIBLE_WEIGHT
-        rows, weights = rows[kept], weights[kept]
-    rows = checks.check_values(layout, rows)
-    checks.check_size(layout, weights)
+def _clean(table: Table, given: Array | None, rng: np.random.Generator) -> Sample:
+    layout, listed = table
+    weights = np.ones(len(listed)) if given is None else checks.check_weights(given, len(listed))
+    kept = weights > _NEGLIGIBLE_WEIGHT
+    rows, weights = checks.check_values(layout, listed[kept]), weights[kept]
+    if given is not None and is_lattice(layout, listed):
+        sample = histogram(layout, listed, rows, weights, rng)
+        off_bounds(layout, sample.rows, rng)
+        return sample
+    walkers = count_walkers(np.where(kept[:, None], listed, rows.mean(0)))
+    if walkers > 1:
+        order = np.argsort(np.flatnonzero(kept) % walkers, kind="stable")
+        rows, weights = rows[order], weights[order]
+    checks.check_rows(layout, len(rows), weighted=not kept.all())
+    piles = find_piles(layout, rows, weights)
+    rows, weights = merge_repeats(rows, weights, piles, rng)
+    if len(rows) > 1:  # a lone row is better described as constant columns
+        checks.check_worth(layout, weights, weighted=given is not None)
     checks.check_columns(layout, Sample.independent(rows, weights))
-    rows, weights = merge_repeats(rows, weights, rng)
-    checks.check_size(layout, weights)
     sample = in_blocks(rows, weights)
-    off_bounds(layout, off_grid(layout, sample.rows, rng), rng)
+    untie(layout, sample.rows, piles, rng)
     return sample

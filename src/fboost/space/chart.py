@@ -65,6 +65,17 @@ class Chart(Record):
     def heavy(self) -> Array:
         return np.concatenate([block.heavy for block in self.blocks])
 
+    def unbounded_columns(self) -> tuple[Array, Array]:
+        """The columns that lack a bound on either side: their places in standardised and flat rows."""
+        places = np.zeros((2, 0), int)
+        free = flat = 0
+        for block in self.blocks:
+            places = np.hstack(
+                [places, np.flatnonzero(block.unbounded) + np.array([[free], [flat]])]
+            )
+            free, flat = free + block.scale.shape[0], flat + block.size
+        return places[0], places[1]
+
     def unconstrain(self, ops: Backend, rows: Array) -> Unconstrained:
         if len(self.blocks) == 1:
             return self.blocks[0].unconstrain(ops, rows)

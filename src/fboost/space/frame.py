@@ -1,12 +1,13 @@
 """The coordinates in which a host starts, samples and optimises a fitted site."""
 
 import math
-from dataclasses import field
+from dataclasses import field, replace
 from typing import Self
 
 import numpy as np
 
-from fboost.backend import Array, Backend
+from fboost.backend import NUMPY, Array, Backend
+from fboost.densities.splines import Spline
 from fboost.fitting.sample import Sample
 from fboost.records import Record
 from fboost.space.chart import Chart
@@ -14,9 +15,10 @@ from fboost.space.vectors import Vectors
 
 
 class Frame(Record):
-    """A chart after a whitening.
+    """A chart after a whitening and, in columns with spikes or gaps, a spline.
 
     The hosts start near zero with steps of about one, which suits no narrow prior far from zero.
+    Nor would their samplers find their way into a spike, or across a gap, without the spline.
     """
 
     chart: Chart
@@ -24,16 +26,21 @@ class Frame(Record):
     whitener: Array
     log_volume: Array
     shape: tuple[int, ...] = field(metadata={"static": True})  # of one value
+    spline: Spline | None = None
 
     @classmethod
-    def fitted(cls, chart: Chart, sample: Sample, shape: tuple[int, ...]) -> Self:
-        whitener = chart.standardise(sample).whitener().T
+    def fitted(
+        cls, chart: Chart, sample: Sample, shape: tuple[int, ...], spline: Spline | None
+    ) -> Self:
+        standard = chart.standardise(sample)
+        whitener = replace(standard, rows=_splined(NUMPY, spline, standard.rows)).whitener().T
         return cls(
             chart,
             np.linalg.inv(whitener),
             whitener,
             np.asarray(-np.log(np.diag(whitener)).sum()),
             shape,
+            spline,
         )
 
     @property
@@ -82,15 +89,22 @@ class Frame(Record):
 
     def to_free(self, ops: Backend, values: Array) -> Array:
         rows, batch = as_rows(values, self.shape)
-        return (self.chart.unconstrain(ops, rows).rows @ self.whitener).reshape(
-            batch + self.free_shape
-        )
+        standard = _splined(ops, self.spline, self.chart.unconstrain(ops, rows).rows)
+        return (standard @ self.whitener).reshape(batch + self.free_shape)
 
     def from_free(self, ops: Backend, free: Array) -> tuple[Array, Array]:
         rows, batch = as_rows(free, self.free_shape)
-        values, log_jacobian = self.chart.constrain(ops, rows @ self.colourer)
-        log_jacobian = ops.xp.broadcast_to(log_jacobian + self.log_volume, (rows.shape[0],))
+        standard, log_volume = rows @ self.colourer, self.log_volume
+        if self.spline is not None:
+            columns, log_jacobian = self.spline.backward(ops, standard.T)
+            standard, log_volume = columns.T, log_volume + log_jacobian
+        values, log_jacobian = self.chart.constrain(ops, standard)
+        log_jacobian = ops.xp.broadcast_to(log_jacobian + log_volume, (rows.shape[0],))
         return values.reshape(batch + self.shape), log_jacobian.reshape(batch)
+
+
+def _splined(ops: Backend, spline: Spline | None, rows: Array) -> Array:
+    return rows if spline is None else spline.forward(ops, rows.T)[0].T
 
 
 def as_rows(values: Array, event_shape: tuple[int, ...]) -> tuple[Array, tuple[int, ...]]:

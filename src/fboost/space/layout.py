@@ -49,6 +49,20 @@ class Region(Constant):
             else Region("interval", 1, max(self.low, other.low), min(self.high, other.high))
         )
 
+    def around(self, other: "Region") -> "Region":
+        """The least that holds both, for scalars."""
+        if self.covers(other) or other.covers(self):
+            return self if self.covers(other) else other
+        return Region("interval", 1, min(self.low, other.low), max(self.high, other.high))
+
+    def by_column(self) -> tuple["Region", ...]:
+        """Where each column may lie, on its own, for scalars and ordered vectors."""
+        if self.is_scalar:
+            return (self,)
+        return (
+            Region("interval", 1, 0.0 if self.kind == "positive_ordered" else -math.inf),
+        ) * self.size
+
     def __str__(self) -> str:
         return f"[{self.low:g}, {self.high:g}]" if self.is_scalar else self.kind
 

@@ -37,6 +37,11 @@ class Block(Record):
         """Which coordinates can bear heavy tails: those that no exponential follows."""
         return np.zeros(self.scale.shape[0], bool)
 
+    @property
+    def unbounded(self) -> Array:
+        """Which coordinates can take their column to infinity."""
+        return np.full(self.scale.shape[0], self.scale.shape[0] == self.size)
+
     def unconstrain(self, ops: Backend, rows: Array) -> Unconstrained:
         raise NotImplementedError
 
@@ -131,6 +136,10 @@ class Scalars(Block):
     @property
     def heavy(self) -> Array:
         return self.real > 0
+
+    @property
+    def unbounded(self) -> Array:
+        return (self.signs == 0).any(0)[0]
 
     def unconstrain(self, ops: Backend, rows: Array) -> Unconstrained:
         xp, limit = ops.xp, math.exp(log_limit(ops, rows))

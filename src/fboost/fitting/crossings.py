@@ -1,0 +1,62 @@
+"""The columns in which a spline would let a sampler move between spikes and modes."""
+
+import numpy as np
+
+from fboost.backend import NUMPY, Array
+from fboost.densities.density import Density
+from fboost.fitting.sample import Sample, log_prob
+from fboost.fitting.splines import sharp_columns
+from fboost.fitting.univariate import Univariate
+from fboost.space.chart import Chart
+
+_SWAPS = 64
+_MIN_ACCEPTANCE = 0.03
+_MIN_WEIGHT = 0.02  # of a component that must be reached
+# A wide component keeps a gap open, for a posterior that lands in it. Any more, and samplers would
+# often step into the gap and diverge.
+_GAP_WEIGHT = 1e-4
+
+
+def crossable_columns(chart: Chart, sample: Sample, density: Density) -> dict[int, Univariate]:
+    """The mixture of each sharp column whose parts can be crossed with the other columns fixed.
+
+    Elsewhere a spline would only bend a ridge, or press modes against each other's corners.
+    """
+    standard, rng = chart.standardise(sample), np.random.default_rng(0)
+    found, sharp = {}, sharp_columns(standard.without_outliers(), chart.heavy)
+    rows = (
+        standard.rows[standard.draw(min(len(standard), 4000), rng)].astype(float) if sharp else None
+    )
+
+    def log_density(points: Array) -> Array:
+        values, log_jacobian = chart.constrain(NUMPY, points)
+        return log_prob(density, values) + log_jacobian
+
+    def acceptance(column: int, some: Array, others: Array) -> float:
+        """Of a Metropolis move that swaps one column between pairs of rows."""
+        pairs = np.stack([rng.choice(some, _SWAPS), rng.choice(others, _SWAPS)])
+        swapped = pairs.copy()
+        swapped[:, :, column] = pairs[::-1, :, column]
+        before, after = (
+            log_density(np.stack([pairs, swapped]).reshape(-1, standard.dim))
+            .reshape(2, 2, -1)
+            .sum(1)
+        )
+        return float(np.exp(np.minimum(np.nan_to_num(after - before), 0)).mean())
+
+    for column, mixture in sharp.items():
+        labels = mixture.log_terms(rows[:, column]).argmax(0)
+        shares = np.bincount(labels) / len(labels)
+        main = rows[labels == shares.argmax()]
+        parts = (rows[labels == label] for label in np.flatnonzero(shares > _MIN_WEIGHT))
+        if len(shares) > 1 and all(
+            acceptance(column, part, main) > _MIN_ACCEPTANCE for part in parts
+        ):
+            weights, centres, widths, degrees = mixture
+            found[column] = Univariate(
+                np.vstack([weights * (1 - _GAP_WEIGHT), _GAP_WEIGHT]),
+                np.vstack([centres, (centres.max() + centres.min()) / 2]),
+                np.vstack([widths, max(np.ptp(centres) / 3, widths.min())]),
+                degrees,
+            )
+    return found

@@ -1,0 +1,69 @@
+"""The masses of separate modes, which a round of boosting must not spoil."""
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+from scipy.special import softmax
+
+from fboost.backend import NUMPY, Array
+from fboost.densities.boosted import Boosted, cap
+from fboost.densities.gaussian import GaussianMixture
+from fboost.fitting.mixtures import MAX_DIM, Components
+from fboost.fitting.modes import ModeFitter, WideFitter
+from fboost.fitting.sample import Sample, draw, log_prob, relative_weights
+from fboost.fitting.splines import sharp_columns
+
+_ROWS, _DRAWS = 4000, 16_384
+_OVERLAP = 0.1  # of two components' rows, below which they are separate modes
+_NEGLIGIBLE = 0.005
+
+
+class Modes:
+    """The rows' separate modes: those of a quick mixture, and those of each sharp column."""
+
+    def __init__(self, sample: Sample, heavy: Array, rng: np.random.Generator) -> None:
+        some = sample.without_outliers().at_most(_ROWS, rng)
+        fitter = WideFitter(some) if some.dim > MAX_DIM else ModeFitter(some)
+        self._components = Components.of(some)
+        for _ in range(3):
+            self._components = fitter.grow(self._components, rng)
+        self._columns = sharp_columns(some, heavy)
+        self._groups = [_separate(owned) for owned in self._ownership(some.rows)]
+        self._masses = self._membership(sample.rows) @ sample.shares
+
+    def are_spoilt(self, fit: Boosted, rng: np.random.Generator) -> bool:
+        """Whether the worst of their masses is further from the rows' than it is under the base."""
+        if all(len(groups) == 1 for groups in self._groups):
+            return False
+        rows = draw(fit.envelope or fit.base, _DRAWS, rng)
+        log_ratio = NUMPY.map_rows(lambda chunk: fit.terms(NUMPY, chunk).log_ratio, rows)
+        log_base = np.zeros(len(rows))
+        if fit.envelope is not None:
+            log_base = log_prob(fit.base, rows) - log_prob(fit.envelope, rows)
+        membership = self._membership(rows)
+        before, after = (
+            np.abs(np.average(membership, 1, relative_weights(log_weights)) - self._masses).max()
+            for log_weights in (log_base, log_ratio + cap(NUMPY, log_ratio - fit.ceiling))
+        )
+        return bool(after > before + _NEGLIGIBLE)
+
+    def _ownership(self, rows: Array) -> list[Array]:
+        """For each mixture, each component's share of each row."""
+        counts, means, covariances = self._components
+        parts = (
+            GaussianMixture.from_moments(np.ones(1), mean[None], covariance[None])
+            for mean, covariance in zip(means, covariances, strict=True)
+        )
+        terms = [np.stack([log_prob(part, rows) for part in parts]) + np.log(counts)[:, None]]
+        terms += [one.log_terms(rows[:, index]) for index, one in self._columns.items()]
+        return [softmax(one, axis=0) for one in terms]
+
+    def _membership(self, rows: Array) -> Array:
+        pairs = zip(self._groups, self._ownership(rows), strict=True)
+        return np.vstack([groups @ owned for groups, owned in pairs])
+
+
+def _separate(owned: Array) -> Array:
+    """Which components (by column) make up each mode."""
+    overlap = owned @ owned.T / (np.minimum.outer(owned.sum(1), owned.sum(1)) + 1e-12)
+    count, labels = connected_components(overlap > _OVERLAP, directed=False)
+    return np.eye(count)[:, labels]

@@ -1,0 +1,116 @@
+"""Modes that splitting components would miss: narrow ones, and those in very many columns."""
+
+import numpy as np
+
+from fboost.backend import NUMPY, Array
+from fboost.fitting.covariance import shrunk_moments
+from fboost.fitting.mixtures import Components, MixtureFitter, join
+from fboost.fitting.normality import peaked_axis
+from fboost.fitting.sample import Sample
+from fboost.fitting.univariate import SCAN_LIMIT, Column, Univariate
+
+_MAX_COMPONENTS = 12  # past which splits find narrow modes by themselves
+_MAX_BIRTHS = 3
+_CONTRAST = 2.0  # of the rows in a window, against their mass under the mixture
+_NARROW = 0.4  # a window's width, against the sd of the mixture's components there
+_WIDE_STEPS = 12
+_MIN_ROWS = 12  # of a wide mixture's component
+
+
+class ModeFitter(MixtureFitter):
+    """EM that also starts a component wherever rows crowd into a narrow window along an axis."""
+
+    def __init__(self, sample: Sample) -> None:
+        super().__init__(sample)
+        slanted = peaked_axis(sample) / np.sqrt(np.diag(sample.moments()[1]))
+        self._sample, self._axes = sample, np.vstack([np.eye(sample.dim), slanted])
+        self._columns = [Column(sample, sample.rows @ axis) for axis in self._axes]
+
+    def grow(self, components: Components, rng: np.random.Generator) -> Components:
+        for _ in range(_MAX_BIRTHS * (len(components.counts) <= _MAX_COMPONENTS)):
+            if (more := self._born(components)) is None:
+                break
+            components = more
+        return super().grow(components, rng)
+
+    def _born(self, components: Components) -> Components | None:
+        counts, means, covariances = components
+        best, newborn = SCAN_LIMIT, None
+        for axis, column in zip(self._axes, self._columns, strict=True):
+            widths = np.sqrt(covariances @ axis @ axis)[:, None]
+            along = Univariate(counts[:, None] / counts.sum(), means @ axis[:, None], widths)
+            nats, window, excess = column.scan(along.cdf, _CONTRAST)
+            if nats > best:
+                low, high = column.values[window][[0, -1]]
+                if high - low < _NARROW * widths[along.log_terms((low + high) / 2).argmax(), 0]:
+                    values = self._sample.rows @ axis
+                    inside = self._sample[(values >= low) & (values <= high)]
+                    if inside.effective_size > inside.dim + 2:
+                        best, newborn = nats, Components.of(inside).weighing(excess * counts.sum())
+        if newborn is None:
+            return None
+        more = self.refine(join(components, newborn), 8)
+        gain = self.log_likelihood(more) - self.log_likelihood(components)
+        return more if gain > SCAN_LIMIT + means[0].size ** 2 / 2 else None
+
+
+class WideFitter:
+    """For many columns: EM with diagonal covariances finds the modes, and then each gets its own."""
+
+    def __init__(self, sample: Sample) -> None:
+        self._sample, self._rows = sample, sample.rows.astype(float)
+        self._squares = self._rows**2
+
+    def grow(self, components: Components, rng: np.random.Generator) -> Components:
+        """Halve each component, along its longest axis or into a core and a halo."""
+        counts, means, covariances = components
+        axes, variances = rng.standard_normal(means.shape), np.einsum("kii->ki", covariances)
+        for _ in range(8):
+            axes = np.einsum("kij,kj->ki", covariances, axes)
+            lengths = np.linalg.norm(axes, axis=1, keepdims=True)
+            axes /= lengths
+        axes *= 0.8 * np.sqrt(lengths)
+        starts = (
+            (np.vstack([means + axes, means - axes]), np.vstack([variances, variances])),
+            (np.vstack([means, means]), np.vstack([0.7 * variances, 1.3 * variances])),
+        )
+        found = (self._assign(np.tile(counts, 2), *start, _WIDE_STEPS) for start in starts)
+        return self._components(max(found, key=lambda one: one[1])[0])
+
+    def refine(self, components: Components, steps: int) -> Components:
+        counts, means, covariances = components
+        return self._components(
+            self._assign(counts, means, np.einsum("kii->ki", covariances), steps)[0]
+        )
+
+    def _assign(
+        self, counts: Array, means: Array, variances: Array, steps: int
+    ) -> tuple[Array, float]:
+        """Each row's component, and the likelihood."""
+        shares = self._sample.shares
+        for _ in range(steps):
+            peaks = 2 * np.log(counts / counts.sum()) - (
+                np.log(variances) + means**2 / variances
+            ).sum(1)
+            terms = (means / variances) @ self._rows.T - (0.5 / variances) @ self._squares.T
+            terms += 0.5 * peaks[:, None]
+            log_density = NUMPY.logsumexp(terms)
+            owned = np.exp(terms - log_density) * shares
+            owned = owned[
+                owned.sum(1) >= min(_MIN_ROWS / self._sample.effective_size, owned.sum(1).max())
+            ]
+            counts = owned.sum(1)
+            means, squares = (
+                owned @ part / counts[:, None] for part in (self._rows, self._squares)
+            )
+            variances = squares - means**2 + 1e-13 * (1 + squares)
+        return owned.argmax(0), shares @ log_density
+
+    def _components(self, labels: Array) -> Components:
+        parts = (self._sample[labels == label] for label in np.unique(labels))
+        return join(
+            *(
+                Components.of(part, shrunk_moments(part)).weighing(part.weights.sum())
+                for part in parts
+            )
+        ).weighing(self._sample.effective_size)

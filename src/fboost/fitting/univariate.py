@@ -1,0 +1,217 @@
+"""One column's density, as a mixture whose components may differ in scale without limit."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from fboost.backend import NUMPY, Array
+from fboost.densities.density import LOG_SQRT_2PI
+from fboost.fitting.sample import Sample
+
+# Nats over all rows. Chance gives a window this much in about one column of 2,000.
+SCAN_LIMIT = 15.0
+PRICE_OF_A_COMPONENT = 10.0
+_MAX_COMPONENTS = 10
+_DEGREES = 10.0, 6.0, 4.0, 3.0, 2.0, 1.4, 1.0, 0.7
+# A tail shows a power law by its index, and by its farthest row against its tenth farthest.
+_HEAVY_INDEX, _HEAVY_RATIO = 2.5, 2.5
+_MIN_WINDOW = 6  # rows
+_BINS = 120
+_STEPS = 20
+_RESOLUTION = 1e-6  # the least width, against a component's distance from zero: a few float32 steps
+
+
+class Univariate(NamedTuple):
+    """A mixture of Gaussians, or of Student-t's if the degrees are finite."""
+
+    weights: Array  # (k, 1), as are the next two
+    centres: Array
+    widths: Array
+    degrees: float = math.inf
+
+    @property
+    def is_gaussian(self) -> bool:
+        return len(self.weights) == 1 and self.degrees == math.inf
+
+    def log_terms(self, values: Array, variances: Array = 0.0) -> Array:
+        """Each component's share of the density (k, n), over bins with these means and variances."""
+        squares, degrees = self.squares(values, variances), self.degrees
+        log_peaks = np.log(self.weights / self.widths)
+        if degrees == math.inf:
+            return log_peaks - LOG_SQRT_2PI - 0.5 * squares
+        log_peaks -= special.betaln(0.5, degrees / 2) + 0.5 * math.log(degrees)
+        return log_peaks - (degrees + 1) / 2 * np.log1p(squares / degrees)
+
+    def squares(self, values: Array, variances: Array) -> Array:
+        return ((values - self.centres) ** 2 + variances) / self.widths**2
+
+    def cdf(self, values: Array, side: int = 1) -> Array:
+        """The mass below each value or, with a side of -1, above it."""
+        deviates = side * (values - self.centres) / self.widths
+        if self.degrees == math.inf:
+            return self.weights[:, 0] @ special.ndtr(deviates)
+        return self.weights[:, 0] @ special.stdtr(self.degrees, deviates)
+
+    def points(self, scores: Array) -> Array:
+        """Each component's quantiles at these normal scores, in one sorted list."""
+        if self.degrees < math.inf:
+            scores = -np.sign(scores) * special.stdtrit(self.degrees, special.ndtr(-np.abs(scores)))
+        return np.unique(self.centres + self.widths * scores)
+
+
+class Bins(NamedTuple):
+    shares: Array
+    means: Array
+    variances: Array
+    grains: Array  # the share that one independent row has there
+
+
+class Column:
+    """One column's values, sorted."""
+
+    def __init__(self, sample: Sample, values: Array) -> None:
+        order = np.argsort(values)
+        self.values, self.shares = values[order].astype(float), sample.shares[order]
+        self.size, self._redundancy = sample.effective_size, sample.redundancy
+        self._below = np.append(0, np.cumsum(self.shares))
+        self._squares_below = np.append(0, np.cumsum(self.shares**2))
+
+    def quantiles(self, levels: Array) -> Array:
+        return self.values[np.searchsorted(self._below[1:-1], levels)]
+
+    def tail_index(self) -> float:
+        """Hill's estimate of the power at which the heavier tail falls."""
+        mass = min(1.5 / math.sqrt(self.size), 0.25)
+        low, median, high = self.quantiles([mass, 0.5, 1 - mass])
+        excesses = [
+            self.shares @ np.log(np.maximum((self.values - median) / (edge - median), 1))
+            for edge in (low, high)
+            if edge != median
+        ]
+        return mass / max([*excesses, 1e-300])
+
+    def bins(self, count: int, cuts: Array = ()) -> Bins:
+        """They narrow to single rows in the tails, and are cut at these values too."""
+        total = len(self.values)
+        edges = ((1 - np.cos(np.linspace(0, np.pi, count))) / 2 * total).round().astype(int)
+        edges = np.union1d(edges, np.searchsorted(self.values, cuts))
+        shares = np.add.reduceat(self.shares, edges[:-1])
+        means = np.add.reduceat(self.shares * self.values, edges[:-1]) / shares
+        squares = (self.values - np.repeat(means, np.diff(edges))) ** 2
+        variances = np.add.reduceat(self.shares * squares, edges[:-1]) / shares
+        grains = np.diff(self._squares_below[edges]) / shares * self._redundancy
+        return Bins(shares, means, variances, np.maximum(grains, 1 / self.size))
+
+    def scan(
+        self, cdf: Callable[[Array], Array], contrast: float = 1.0
+    ) -> tuple[float, slice, float]:
+        """The window of rows that most exceeds its mass under a cdf: by how many nats over all
+        rows, which rows, and by what share of them. It has at least `contrast` times that mass."""
+        stride = max(_MIN_WINDOW // 2, len(self.values) // 2000)
+        edges = np.arange(0, len(self.values), stride)
+        if len(edges) < 5:
+            return 0.0, slice(0, 0), 0.0
+        levels = cdf(self.values[edges])
+        # Each length of window starts at every quarter of itself.
+        lengths = 2 ** np.arange(1, int(np.log2(len(edges) - 1)))
+        starts = [np.arange(0, len(edges) - length, max(1, length // 4)) for length in lengths]
+        first = np.concatenate(starts)
+        last = first + np.repeat(lengths, list(map(len, starts)))
+        low, high = edges[first], edges[last]
+        seen = (self._below[high] - self._below[low]).clip(1e-300, 1 - 1e-12)
+        expected = np.clip(levels[last] - levels[first], 1e-12 * seen, seen)
+        nats = seen * np.log(seen / expected) + (1 - seen) * np.log((1 - seen) / (1 - expected))
+        # A window's own weights say how many rows it is worth.
+        squares = self._squares_below[high] - self._squares_below[low]
+        nats *= np.minimum(seen / (squares + 1e-300) / self._redundancy, self.size)
+        best = (nats := nats * (seen >= contrast * expected)).argmax()
+        return float(nats[best]), slice(low[best], high[best] + 1), (seen - expected)[best]
+
+
+class Fitted(NamedTuple):
+    mixture: Univariate
+    log_likelihood: float  # of a row
+    profit: float  # over all rows, less the price of the parameters
+
+
+def fit_univariate(column: Column, heavy: bool) -> Fitted:
+    """With Student-t components if the column may have `heavy` tails, and shows them."""
+    mean = column.shares @ column.values
+    sd = math.sqrt(column.shares @ (column.values - mean) ** 2) + _RESOLUTION
+    best = _grow(column, _refine(column, Univariate(*np.reshape([1, mean, sd], (3, 1, 1))), 1))
+    low, median, high = column.quantiles([0.16, 0.5, 0.84])
+    if heavy and 0 < high - low < 1.9 * sd:
+        index = column.tail_index()
+        # Wide Gaussians can pass for a power law within the rows' range, but not beyond it.
+        extreme, tenth = np.sort(np.abs(column.values - median))[
+            -np.array([1, min(10, len(column.values))])
+        ]
+        shown = index < _HEAVY_INDEX and extreme > _HEAVY_RATIO * tenth
+        degrees = [one for one in _DEGREES if not shown or one <= max(1.5 * index, 1)]
+        start = Univariate(*np.reshape([1, median, (high - low) / 2.5], (3, 1, 1)))
+        student = _grow(column, _best_degrees(column, start, degrees))
+        if len(student.mixture.weights) > 1:
+            student = _best_degrees(column, student.mixture, degrees)
+        if student.profit + shown * (2 * PRICE_OF_A_COMPONENT + 0.02 * column.size) > best.profit:
+            return student
+    return best
+
+
+def _best_degrees(column: Column, start: Univariate, falling: list[float]) -> Fitted:
+    best = _refine(column, start._replace(degrees=falling[0]), 8)
+    for degrees in falling[1:]:
+        heavier = _refine(column, best.mixture._replace(degrees=degrees), 5)
+        if heavier.profit < best.profit:
+            break
+        best = heavier
+    return best
+
+
+def _grow(column: Column, fitted: Fitted) -> Fitted:
+    """Add a component wherever the rows are denser than the mixture, for as long as that pays."""
+    for _ in range(_MAX_COMPONENTS - 1):
+        weights, centres, widths, degrees = fitted.mixture
+        nats, window, excess = column.scan(fitted.mixture.cdf)
+        if nats < PRICE_OF_A_COMPONENT / 2:
+            break
+        values = column.values[window]
+        low, centre, high = values[len(values) * np.array([1, 3, 5]) // 6]
+        more = Univariate(
+            np.vstack([weights * (1 - excess), excess]),
+            np.vstack([centres, centre]),
+            np.vstack([widths, max((high - low) / 2, _RESOLUTION * abs(centre), 1e-12)]),
+            degrees,
+        )
+        grown = _refine(column, _refine(column, more, _STEPS // 2).mixture, _STEPS)
+        if grown.profit <= fitted.profit:
+            break
+        fitted = grown
+    return fitted
+
+
+def _refine(column: Column, mixture: Univariate, steps: int) -> Fitted:
+    """EM on bins, which are cut so that none straddles the edge of a component."""
+    shares, means, variances, grains = column.bins(_BINS, mixture.points(np.arange(-4.5, 5, 0.75)))
+    degrees = mixture.degrees
+    for _ in range(steps):
+        terms = mixture.log_terms(means, variances)
+        owned = pulls = np.exp(terms - NUMPY.logsumexp(terms)) * shares + 1e-300
+        if degrees < math.inf:
+            pulls = owned * (degrees + 1) / (degrees + mixture.squares(means, variances))
+        weights, total = owned.sum(1, keepdims=True), pulls.sum(1, keepdims=True)
+        centres = pulls @ means[:, None] / total
+        scatter = (pulls * ((means - centres) ** 2 + variances)).sum(1, keepdims=True) / total
+        widths = np.maximum(np.sqrt(scatter), _RESOLUTION * np.abs(centres) + 1e-12)
+        # A component that is down to a few rows keeps its width, or it would collapse on one.
+        widths = np.where(
+            weights**2 < 4 * owned @ grains[:, None], np.maximum(widths, mixture.widths), widths
+        )
+        mixture = Univariate(weights, centres, widths, degrees)
+    log_density = float(shares @ NUMPY.logsumexp(mixture.log_terms(means, variances)))
+    # Heavy rows are few, however much of the likelihood they hold.
+    coarseness = np.sort(owned @ grains / weights[:, 0] * column.size)[1:]
+    price = PRICE_OF_A_COMPONENT * (coarseness.sum() + 0.4 * (degrees < math.inf))
+    return Fitted(mixture, log_density, log_density * column.size - price)

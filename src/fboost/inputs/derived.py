@@ -1,0 +1,181 @@
+"""Finding columns that are functions of the others, and so leave the rows without a density."""
+
+from itertools import combinations_with_replacement
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.spatial.distance import cdist
+
+from fboost.backend import Array
+from fboost.fitting.sample import Sample
+from fboost.fitting.stepwise import select, solve
+
+_EXACT = 3e-5  # of a column's spread left unexplained: what six written digits can blur
+_ROUNDED = 2e-3  # the most that is put down to rounding, or to a polynomial's own error
+_MAX_ROWS, _SCREENED_ROWS = 8000, 1000
+_MAX_SOURCES = 6
+_PLACES = 0.5, 0.3, 0.7  # the quantiles of a column at which it is examined
+_NEIGHBOURS = 400
+_HOPELESS = 0.1  # an error on the nearest few rows, from which more will not recover
+_NUGGET = 1e-12
+
+
+def balanced(rows: Array) -> Array:
+    """Centred and scaled, with far rows pulled in along their rays so that none dominates."""
+    centred = (rows - np.median(rows, axis=0)) / Sample.independent(rows).spread()
+    weights = 1 / np.maximum(np.abs(centred).max(1), 3) ** 2
+    centred = (centred - np.average(centred, axis=0, weights=weights)) * np.sqrt(weights)[:, None]
+    return centred / np.linalg.norm(centred, axis=0)
+
+
+def linear_functions(rows: Array) -> dict[int, Array]:
+    """Each column that is linear in earlier ones, with those."""
+    scaled = balanced(rows)
+    gram = scaled.T @ scaled
+    root, kept, found = np.zeros_like(gram), [0], {}
+    root[0, 0] = 1
+    for column in range(1, len(gram)):
+        size = len(kept)
+        known = solve_triangular(root[:size, :size], gram[kept, column], lower=True)
+        if (unexplained := 1 - known @ known) > _EXACT**2:
+            root[size, : size + 1] = *known, np.sqrt(unexplained)
+            kept.append(column)
+        else:
+            coefficients = solve_triangular(root[:size, :size].T, known)
+            found[column] = np.array(kept)[np.abs(coefficients) > 1e-3]
+    return found
+
+
+def smooth_functions(rows: Array) -> dict[int, Array]:
+    """Each column that others determine, with those. Later columns are suspected first."""
+    rows = rows[np.random.default_rng(0).permutation(len(rows))[:_MAX_ROWS]]
+    if rows.shape[1] < 2 or len(rows) < 30:
+        return {}
+    spread = Sample.independent(rows).spread()
+    standard = (rows - np.median(rows, axis=0)) / spread
+    blur = np.array([_rounding(column) for column in rows[:200].T]) / spread
+    kept, found = np.arange(rows.shape[1]), {}
+    screen = _Screen(standard, blur)
+    for column in range(rows.shape[1])[::-1]:
+        if sources := screen.sources(column):
+            found[column], kept = np.sort(kept[sources]), np.delete(kept, column)
+            if len(kept) == 1:
+                break
+            screen = _Screen(standard[:, kept], blur[kept])
+    return dict(sorted(found.items()))
+
+
+def _rounding(values: Array) -> float:
+    """The typical error of values that were written with few digits, or held in float32."""
+    values = values[values != 0]
+    if not len(values):
+        return 0.0
+    sizes = 10.0 ** np.floor(np.log10(np.abs(values)))
+    steps = [
+        *(np.full_like(sizes, 10.0**-place) for place in range(9)),
+        *(sizes / 10**k for k in range(2, 9)),
+    ]
+    fits = [np.median(s) for s in steps if (np.abs(values / s - (values / s).round()) < 1e-3).all()]
+    return 0.3 * max([*fits, float(np.spacing(np.float32(np.median(np.abs(values)))))])
+
+
+class _Screen:
+    """Standardised rows, with a quick look at which columns may determine each other one."""
+
+    def __init__(self, standard: Array, blur: Array) -> None:
+        self._standard, self._blur = standard, blur
+        rows = standard[: max(_SCREENED_ROWS, 3 * standard.shape[1])]
+        self._rows, self._weights = rows, 1 / np.maximum(np.abs(rows).max(1) / 3, 1) ** 6
+        centred = rows - np.average(rows, axis=0, weights=self._weights)
+        gram = (centred.T * self._weights) @ centred
+        precision = np.linalg.inv(gram + 1e-13 * np.diag(np.diag(gram) + 1e-300))
+        sizes = np.sqrt(np.abs(np.diag(precision)))
+        self._partial = np.abs(precision) / sizes / sizes[:, None]
+        left = _unit(centred @ precision * np.sqrt(self._weights)[:, None])
+        # What a regression leaves of a nonlinear function is far from Gaussian.
+        count = len(rows)
+        odd = count * (left**3).sum(0) ** 2 / 6 + (count * (left**4).sum(0) - 3) ** 2 / 24
+        self._suspect = count * odd > 16 if count >= 200 else np.ones(len(gram), bool)
+        signals = [_unit(np.tanh(left * count**0.5)), _unit(np.log(np.abs(left) + 1e-9))]
+        probes = [_unit(np.tanh(rows)), _unit(np.tanh(rows * rows / 2))]
+        self._bends = np.max([np.abs(one.T @ other) for one in signals for other in probes], axis=0)
+
+    def sources(self, column: int) -> list[int]:
+        """The columns of which this one is a function, if it is one."""
+        if not self._suspect[column]:
+            return []
+        likely, error = self._regress(column)
+        if error < min(max(_EXACT, 2 * self._blur[column]), _ROUNDED):
+            return likely
+        # A value that several rows share would be predicted for free.
+        distinct = np.unique(self._standard[:, column], return_index=True)[1]
+        for count in range(1, min(len(likely), _MAX_SOURCES) + 1):
+            chosen = [column, *likely[:count]]
+            if _is_function(self._standard[np.ix_(distinct, chosen)], self._blur[chosen]):
+                return likely[:count]
+        return []
+
+    def _regress(self, column: int) -> tuple[list[int], float]:
+        """On a few powers and products: the columns that it uses, best first, and its error."""
+        rows, weights = self._rows.T, self._weights / self._weights.sum()
+        interest = np.maximum(self._partial[column], self._bends[column])
+        ranked = [int(other) for other in np.argsort(-interest) if other != column]
+        powers = [
+            *((other,) * degree for degree in (1, 2) for other in ranked[:48]),
+            *((one, other) for place, one in enumerate(ranked[:8]) for other in ranked[:place]),
+            *combinations_with_replacement(ranked[:3], 3),
+        ]
+        terms = np.stack([np.ones(len(weights)), *(rows[list(power)].prod(0) for power in powers)])
+        most = min(48, len(weights) // 4)
+        chosen = select(terms, rows[column], weights, np.full(len(terms), 12 / len(weights)), most)
+        left = rows[column] - solve(terms[chosen], rows[column], weights) @ terms[chosen]
+        used = list(dict.fromkeys(other for index in chosen[1:] for other in powers[index - 1]))
+        # Most rows, since one value may hold the rest.
+        error = np.quantile(np.abs(left), 0.9) / max(np.quantile(np.abs(rows[column]), 0.9), 1e-300)
+        return (used if error < _ROUNDED else list(dict.fromkeys([*used, *ranked[:3]]))), error
+
+
+def _unit(columns: Array) -> Array:
+    centred = columns - columns.mean(0)
+    return centred / (np.linalg.norm(centred, axis=0) + 1e-300)
+
+
+def _is_function(rows: Array, blur: Array) -> bool:
+    """Whether the first column has no width, given the others, in two places of three.
+
+    The rows are in its order. Each is predicted without itself, so no real width can be missed.
+    """
+    passed = 0
+    for tried, place in enumerate(_PLACES):
+        anchor = rows[int(place * len(rows)), 1:]
+        nearest = rows[np.argsort(((rows[:, 1:] - anchor) ** 2).sum(1))[:_NEIGHBOURS]]
+        error, rounding = _local_error(nearest[: 20 * rows.shape[1]], blur, (2.0,))
+        if error > _HOPELESS:
+            return False
+        for count in (50, 150, _NEIGHBOURS):
+            if error > (floor := min(max(_EXACT, 3 * rounding), _ROUNDED)):
+                error = min(error, _local_error(nearest[:count], blur, (1.0, 2.5, 6.0))[0])
+        passed += error <= floor
+        if passed == 2 or passed < tried:
+            break
+    return passed == 2
+
+
+def _local_error(rows: Array, blur: Array, lengths: tuple[float, ...]) -> tuple[float, float]:
+    """The typical leave-one-out error of a kernel regression, and what rounding explains of it."""
+    centred = rows - rows.mean(0)
+    target, sources = centred[:, 0], centred[:, 1:]
+    slopes = np.linalg.lstsq(sources, target)[0]
+    white = np.linalg.svd(sources, full_matrices=False)[0] * np.sqrt(len(rows) / sources.shape[1])
+    squares, errors = cdist(white, white, "sqeuclidean"), []
+    for length in lengths:
+        kernel = np.exp(squares / (-2 * length**2)) + _NUGGET * np.eye(len(rows))
+        root = solve_triangular(np.linalg.cholesky(kernel), np.eye(len(rows)), lower=True)
+        left = root.T @ (root @ target) / (root * root).sum(0)
+        errors.append(np.median(np.abs(left[: len(rows) // 2])) / 0.6745)
+    # A narrow mode or a funnel's neck is thin too, but the other columns do not explain it.
+    explained = (
+        min(errors) < 0.3 * np.median(np.abs(target - np.median(target)))
+        or min(errors) < 3 * blur[0] < target.std() * 10
+    )
+    return min(errors) if explained else np.inf, float(np.linalg.norm(np.append(1, slopes) * blur))
