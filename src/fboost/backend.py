@@ -125,6 +125,10 @@ class Backend:
     def searchsorted(self, edges: Array, values: Array) -> Array:
         return self.xp.searchsorted(edges, values)
 
+    def search_rows(self, edges: Array, values: Array) -> Array:
+        """For each row of sorted edges (c, k), how many lie below each of its values (c, n)."""
+        return np.stack([row.searchsorted(own) for row, own in zip(edges, values, strict=True)])
+
     def repeat(self, count: int, step: Callable[[Any, State], State], state: State) -> State:
         for index in range(count):
             state = step(index, state)

@@ -27,8 +27,8 @@ from fboost.space.layout import Layout, Region
 from fboost.target_fitter import as_sample
 
 _FRAME_ROWS = 4096
-# Of the vague part's Student-t's. Each overlaps the next, and the narrower are the likelier.
-_VAGUE_SHARES, _VAGUE_WIDTHS = np.array([4, 2, 1]) / 7, np.array([1.0, 3.0, 9.0])
+# Of the vague part's Student-t's. Each overlaps the next, so a sampler can pass between them.
+_VAGUE_SHARES, _VAGUE_WIDTHS = np.array([0.15, 0.2, 0.65]), np.array([1.0, 3.0, 10.0])
 _VAGUE_REACH = 3.5  # under a logarithm, past which the vague part must fall fast to have moments
 
 

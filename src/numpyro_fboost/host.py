@@ -224,6 +224,9 @@ class JaxHost(Host):
         few = edges.size <= 16 or values.size <= 16
         return jnp.searchsorted(edges, values, method="compare_all" if few else "scan")
 
+    def search_rows(self, edges: Array, values: Array) -> Array:
+        return (values[:, None] > edges[:, :, None]).sum(1)
+
     def repeat(self, count: int, step: Callable[[Any, State], State], state: State) -> State:
         return jax.lax.fori_loop(0, count, step, state)
 

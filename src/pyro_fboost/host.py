@@ -130,6 +130,9 @@ class TorchHost(Host):
     def by_column(self, rows: Array) -> Array:
         return rows.T.contiguous().T if rows.shape[0] > 32 else rows
 
+    def search_rows(self, edges: Array, values: Array) -> Array:
+        return torch.searchsorted(edges.contiguous(), values.detach().contiguous())
+
     def sigmoid(self, x: Array) -> Array:
         return torch.sigmoid(x)
 

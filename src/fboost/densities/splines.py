@@ -27,8 +27,8 @@ class Spline(Warp):
     """
 
     selector: Array  # (c, d): picks those columns
-    knots: Array  # (c, k, 1)
-    images: Array  # (c, k, 1), of the knots
+    knots: Array  # (c, k)
+    images: Array  # (c, k), of the knots
     pieces: Array  # (4, c, k + 1): at the steeper end, x, its image, the log-slope and its rate
 
     @classmethod
@@ -45,7 +45,7 @@ class Spline(Warp):
             pieces.append(
                 np.pad([knots[ends], images[ends], log_slopes[ends], rates], spare, "edge")
             )
-        knots, images = np.stack(tables, axis=1)[..., None]
+        knots, images = np.stack(tables, axis=1)
         return cls(np.eye(dim)[list(maps)], knots, images, np.stack(pieces, axis=1))
 
     def forward(self, ops: Backend, columns: Array) -> tuple[Array, Array]:
@@ -68,7 +68,7 @@ class Spline(Warp):
         return self.backward(ops, columns)[0]
 
     def _pieces_at(self, ops: Backend, own: Array, edges: Array) -> Array:
-        passed = (own[:, None] > edges).sum(1)
+        passed = ops.search_rows(edges, own)
         return ops.xp.take_along_axis(self.pieces, passed[None], axis=2)
 
     def _put_back(self, columns: Array, own: Array) -> Array:

@@ -47,7 +47,7 @@ class _Warped:
         return ModeFitter(self._sample.at_most(rows, self._rng))
 
     def refit(self, components: Components) -> Components:
-        return self.gaussian if len(components.counts) == 1 else self.fitter.refine(components, 8)
+        return self.gaussian if len(components.counts) == 1 else self.fitter.refit(components)
 
     def density(self, components: Components) -> Density:
         inner: Density = components.density()

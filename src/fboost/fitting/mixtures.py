@@ -126,7 +126,7 @@ class MixtureFitter:
         prior = shape * (shrinkage * ((dim + 2) * sizes + 0.1 * typical) / counts)[:, None, None]
         # A component with rows to spare is believed where it is thin: lengths add as reciprocals.
         most = scatter * ((_FEW_ROWS * (dim + 2) / counts) ** 2)[:, None, None]
-        most += 1e-3 * prior * (counts < _FEW_ROWS * (dim + 2))[:, None, None]
+        most += 1e-3 * prior * (counts < 2 * (dim + 2))[:, None, None]
         prior = prior @ np.linalg.solve(prior + most, most)
         prior = (prior + prior.mT) / 2
         # Never by much of a column's whole spread: under a logarithm, that makes draws explode.

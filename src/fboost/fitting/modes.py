@@ -1,5 +1,7 @@
 """Modes that splitting components would miss: narrow ones, and those in very many columns."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fboost.backend import NUMPY, Array
@@ -13,7 +15,8 @@ _MAX_COMPONENTS = 12  # past which splits find narrow modes by themselves
 _MAX_BIRTHS = 3
 _CONTRAST = 2.0  # of the rows in a window, against their mass under the mixture
 _NARROW = 0.4  # a window's width, against the sd of the mixture's components there
-_WIDE_STEPS = 12
+_REFIT_STEPS, _WIDE_STEPS = 8, 12
+_MAX_SHRUNK, _WORTH_SHRINKING = 4, 0.03  # components, and the nats by which their raw moments err
 _MIN_ROWS = 12  # of a wide mixture's component
 
 
@@ -27,11 +30,38 @@ class ModeFitter(MixtureFitter):
         self._columns = [Column(sample, sample.rows @ axis) for axis in self._axes]
 
     def grow(self, components: Components, rng: np.random.Generator) -> Components:
+        """By births if there are any, and else by splits."""
+        grown = components
         for _ in range(_MAX_BIRTHS * (len(components.counts) <= _MAX_COMPONENTS)):
-            if (more := self._born(components)) is None:
+            if (more := self._born(grown)) is None:
                 break
-            components = more
-        return super().grow(components, rng)
+            grown = more
+        if grown is components:
+            return self._shrunk(super().grow(components, rng))
+        return self.refit(grown)
+
+    def refit(self, components: Components) -> Components:
+        return self._shrunk(self.refine(components, _REFIT_STEPS))
+
+    def _shrunk(self, components: Components) -> Components:
+        """Or a blend would lean on a lone Gaussian for its shrinkage, and so dilute every mode."""
+        count, dim = components.means.shape
+        if count > _MAX_SHRUNK or count * dim**2 / 4 < _WORTH_SHRINKING * components.counts.sum():
+            return components
+        parts = []
+        for index, owned in enumerate(
+            np.hstack([one for _, one, _ in self._ownership(components)])
+        ):
+            part, own = (
+                components.take([index]),
+                replace(self._sample, weights=self._sample.weights * owned),
+            )
+            if part.counts[0] > 2 * dim:
+                part = part._replace(
+                    covariances=shrunk_moments(own[owned > 1e-4], sparse=False)[1][None]
+                )
+            parts.append(part)
+        return join(*parts)
 
     def _born(self, components: Components) -> Components | None:
         counts, means, covariances = components
@@ -49,7 +79,7 @@ class ModeFitter(MixtureFitter):
                         best, newborn = nats, Components.of(inside).weighing(excess * counts.sum())
         if newborn is None:
             return None
-        more = self.refine(join(components, newborn), 8)
+        more = self.refine(join(components, newborn), _REFIT_STEPS)
         gain = self.log_likelihood(more) - self.log_likelihood(components)
         return more if gain > SCAN_LIMIT + means[0].size ** 2 / 2 else None
 
@@ -77,10 +107,10 @@ class WideFitter:
         found = (self._assign(np.tile(counts, 2), *start, _WIDE_STEPS) for start in starts)
         return self._components(max(found, key=lambda one: one[1])[0])
 
-    def refine(self, components: Components, steps: int) -> Components:
+    def refit(self, components: Components) -> Components:
         counts, means, covariances = components
         return self._components(
-            self._assign(counts, means, np.einsum("kii->ki", covariances), steps)[0]
+            self._assign(counts, means, np.einsum("kii->ki", covariances), _REFIT_STEPS)[0]
         )
 
     def _assign(

@@ -1,27 +1,73 @@
 """Splines that make single columns Gaussian."""
 
+from typing import Any
+
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from fboost.backend import NUMPY, Array
-from fboost.densities.density import LOG_SQRT_2PI
+from fboost.densities.density import LOG_SQRT_2PI, Density
 from fboost.densities.splines import Spline, rises
-from fboost.fitting.sample import Sample
+from fboost.densities.warped import Warped
+from fboost.fitting.sample import Sample, draw, single
 from fboost.fitting.univariate import Column, Univariate, fit_univariate
+from fboost.records import find, rewrite
 from fboost.space.scalars import FAR
 
 _MAX_KNOTS = 64
 _TOLERANCE = 0.02  # nats, of the log-slope where there is mass
 _REACH = 5.5  # the normal score past which a spline is straight
+_DRAWS = 20_000
+_LEVELS = np.array([0.001, *np.arange(0.025, 1, 0.025), 0.999])
+_MASS_SLIP, _TAIL_SLIP = 0.012, 0.25  # as a share, and as a normal score
 _SHARP = 5.0  # a ratio of densities
 
 
 def gaussianising(mixtures: dict[int, Univariate], dim: int) -> Spline:
     """Takes each of these columns from its mixture to a standard normal."""
-    return Spline.through({index: _tabulate(one) for index, one in mixtures.items()}, dim)
+    return Spline.through({at: _knots(*_tabulate(one)) for at, one in mixtures.items()}, dim)
 
 
-def _tabulate(mixture: Univariate) -> tuple[Array, Array, Array]:
+def calibrated(density: Density, rng: np.random.Generator) -> Density:
+    """With its draws standard normal again in each column where a spline has made the rows so.
+
+    What follows a spline is fitted for its likelihood, which lets a column's margin slip. That
+    would shift the mass of a spike, and under a power law widen a tail by decades.
+    """
+
+    def mend(node: Any) -> Any:
+        if not isinstance(node, Warped) or not find(node.warps, Spline):
+            return node
+        columns, warps = draw(node.inner, _DRAWS, rng).T, []
+        for warp in node.warps[::-1]:
+            if type(warp) is Spline and (slipped := _slipped(columns, warp.selector.argmax(1))):
+                warps.append(single(Spline.through(slipped, node.dim)))
+                columns = warps[-1].inverse(NUMPY, columns)
+            warps.append(warp)
+            columns = warp.inverse(NUMPY, columns)
+        return Warped(tuple(warps[::-1]), node.inner)
+
+    return rewrite(density, mend)
+
+
+def _slipped(columns: Array, chosen: Array) -> dict[int, tuple[Array, Array, Array]]:
+    """The knots that take a standard normal to each chosen column that is not one."""
+    sample, found = Sample.independent(columns.T), {}
+    for index in chosen:
+        column = Column(sample, columns[index])
+        scores = column.quantiles(_LEVELS)
+        far = max(-scores[0], scores[-1]) > _TAIL_SLIP - ndtri(_LEVELS[0])
+        if far or np.abs(ndtr(scores) - _LEVELS).max() > _MASS_SLIP:
+            points, scores, log_slopes, tolerance = _tabulate(fit_univariate(column, False).mixture)
+            kept = np.unique(scores.astype(np.float32), return_index=True)[1]
+            found[int(index)] = _knots(
+                scores[kept], points[kept], -log_slopes[kept], tolerance[kept]
+            )
+    return found
+
+
+def _tabulate(mixture: Univariate) -> tuple[Array, Array, Array, Array]:
+    """Many points, their normal scores, the log-slope of those, and how near to that to stay."""
     near = np.arange(-_REACH, _REACH + 0.01, 0.1)
     points = mixture.points(near)
     between = np.linspace(points[:-1], points[1:], 17)[1:-1]  # across the gaps
@@ -33,23 +79,30 @@ def _tabulate(mixture: Univariate) -> tuple[Array, Array, Array]:
     log_density = NUMPY.logsumexp(mixture.log_terms(points))
     log_slopes = log_density + 0.5 * scores**2 + LOG_SQRT_2PI
     # Deep in a gap or a tail, only the order of magnitude matters.
-    depth = np.sqrt(mixture.squares(points, 0).min(0)) if mixture.degrees == np.inf else abs(scores)
-    tolerance = _TOLERANCE * (1 + (depth / 3) ** 4)
+    depth = np.sqrt(mixture.squares(points, 0).min(0))
+    depth = depth if mixture.degrees == np.inf else np.abs(scores)
+    return points, scores, log_slopes, _TOLERANCE * (1 + (depth / 3) ** 4)
+
+
+def _knots(
+    points: Array, images: Array, log_slopes: Array, tolerance: Array
+) -> tuple[Array, Array, Array]:
+    """A few of the points, with the images and log-slopes of a spline that follows them all."""
     kept = [0, len(points) - 1]
     while len(kept) < _MAX_KNOTS:
         errors = np.abs(np.interp(points, points[kept], log_slopes[kept]) - log_slopes) / tolerance
         if errors.max() < 1:
             break
         kept = sorted([*kept, int(errors.argmax())])
-    knots, scores, log_slopes = points[kept], scores[kept], log_slopes[kept]
+    knots, images, log_slopes = points[kept], images[kept], log_slopes[kept]
     # A chord lies to one side of its curve, and that bias would add up along the column.
-    wanted = np.diff(scores).clip(0) + 1e-9
+    wanted = np.diff(images).clip(0) + 1e-9
     for _ in range(4):
         short = np.log(wanted / (rises(knots, log_slopes) + 1e-9))
         log_slopes += np.convolve(short * wanted, [1, 1]) / np.convolve(wanted, [1, 1])
-    images = np.append(0, np.cumsum(rises(knots, log_slopes)))
-    middle = np.abs(scores).argmin()
-    return knots, images - images[middle] + scores[middle], log_slopes
+    risen = np.append(0, np.cumsum(rises(knots, log_slopes)))
+    middle = np.abs(images).argmin()
+    return knots, risen - risen[middle] + images[middle], log_slopes
 
 
 def sharp_columns(sample: Sample, heavy: Array) -> dict[int, Univariate]:

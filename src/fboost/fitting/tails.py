@@ -17,6 +17,7 @@ from fboost.densities.warped import through
 from fboost.fitting.extremes import held_in_range
 from fboost.fitting.jury import Candidate, Jury
 from fboost.fitting.sample import Sample, log_prob, single
+from fboost.fitting.splines import calibrated
 from fboost.records import rewrite
 from fboost.space.chart import Chart
 
@@ -25,7 +26,7 @@ _SHARES = np.geomspace(1e-5, 1, 21)
 _SIGNIFICANT = 8.0  # nats over all rows
 _PRIOR_ODDS = 1 / 3  # that the tails are heavy throughout, before any row is seen
 _NEGLIGIBLE = 1e-3
-_MAX_ROWS = 20_000
+_MAX_ROWS, _MAX_CHECKED = 20_000, 200_000
 # Under a logarithm, a Student-t has no moments and is infinite at the bound. Past the knees its
 # slope grows e-fold in this length, which leaves a polynomial tail with a variance.
 _KNEE_LENGTH, _KNEE_RISE = 0.7, 18.0
@@ -110,7 +111,7 @@ class Tailing:
 
     def finished(self, body: Density, rng: np.random.Generator) -> Density:
         """A regression of scales, or a wide component under a logarithm, can send draws far out."""
-        density, sample = self.added(body), self._sample
+        density, sample = calibrated(self.added(body), rng), self._sample
         if isinstance(density, Gaussian) or sample.effective_size < _MIN_ROWS:
             return density
-        return held_in_range(density, self._chart, sample.at_most(_MAX_ROWS, rng), self._ends, rng)
+        return held_in_range(density, self._chart, sample.at_most(_MAX_CHECKED, rng), rng)

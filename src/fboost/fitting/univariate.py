@@ -13,9 +13,9 @@ from fboost.fitting.sample import Sample
 
 # Nats over all rows. Chance gives a window this much in about one column of 2,000.
 SCAN_LIMIT = 15.0
-PRICE_OF_A_COMPONENT = 10.0
+PRICE_OF_A_COMPONENT = 7.0
 _MAX_COMPONENTS = 10
-_DEGREES = 10.0, 6.0, 4.0, 3.0, 2.0, 1.4, 1.0, 0.7
+_MAX_DEGREES = 10.0
 # A tail shows a power law by its index, and by its farthest row against its tenth farthest.
 _HEAVY_INDEX, _HEAVY_RATIO = 2.5, 2.5
 _MIN_WINDOW = 6  # rows
@@ -25,7 +25,7 @@ _RESOLUTION = 1e-6  # the least width, against a component's distance from zero:
 
 
 class Univariate(NamedTuple):
-    """A mixture of Gaussians, or of Student-t's if the degrees are finite."""
+    """A mixture of Gaussians, of which the first is a Student-t if the degrees are finite."""
 
     weights: Array  # (k, 1), as are the next two
     centres: Array
@@ -39,11 +39,11 @@ class Univariate(NamedTuple):
     def log_terms(self, values: Array, variances: Array = 0.0) -> Array:
         """Each component's share of the density (k, n), over bins with these means and variances."""
         squares, degrees = self.squares(values, variances), self.degrees
-        log_peaks = np.log(self.weights / self.widths)
-        if degrees == math.inf:
-            return log_peaks - LOG_SQRT_2PI - 0.5 * squares
-        log_peaks -= special.betaln(0.5, degrees / 2) + 0.5 * math.log(degrees)
-        return log_peaks - (degrees + 1) / 2 * np.log1p(squares / degrees)
+        terms = -LOG_SQRT_2PI - 0.5 * squares
+        if degrees < math.inf:
+            log_peak = -special.betaln(0.5, degrees / 2) - 0.5 * math.log(degrees)
+            terms[0] = log_peak - (degrees + 1) / 2 * np.log1p(squares[0] / degrees)
+        return terms + np.log(self.weights / self.widths)
 
     def squares(self, values: Array, variances: Array) -> Array:
         return ((values - self.centres) ** 2 + variances) / self.widths**2
@@ -51,15 +51,18 @@ class Univariate(NamedTuple):
     def cdf(self, values: Array, side: int = 1) -> Array:
         """The mass below each value or, with a side of -1, above it."""
         deviates = side * (values - self.centres) / self.widths
-        if self.degrees == math.inf:
-            return self.weights[:, 0] @ special.ndtr(deviates)
-        return self.weights[:, 0] @ special.stdtr(self.degrees, deviates)
+        masses = special.ndtr(deviates)
+        if self.degrees < math.inf:
+            masses[0] = special.stdtr(self.degrees, deviates[0])
+        return self.weights[:, 0] @ masses
 
     def points(self, scores: Array) -> Array:
         """Each component's quantiles at these normal scores, in one sorted list."""
+        deviates = np.tile(scores, (len(self.weights), 1))
         if self.degrees < math.inf:
-            scores = -np.sign(scores) * special.stdtrit(self.degrees, special.ndtr(-np.abs(scores)))
-        return np.unique(self.centres + self.widths * scores)
+            tails = special.stdtrit(self.degrees, special.ndtr(-np.abs(scores)))
+            deviates[0] = -np.sign(scores) * tails
+        return np.unique(self.centres + self.widths * deviates)
 
 
 class Bins(NamedTuple):
@@ -138,7 +141,7 @@ class Fitted(NamedTuple):
 
 
 def fit_univariate(column: Column, heavy: bool) -> Fitted:
-    """With Student-t components if the column may have `heavy` tails, and shows them."""
+    """With a Student-t component if the column may have `heavy` tails, and shows them."""
     mean = column.shares @ column.values
     sd = math.sqrt(column.shares @ (column.values - mean) ** 2) + _RESOLUTION
     best = _grow(column, _refine(column, Univariate(*np.reshape([1, mean, sd], (3, 1, 1))), 1))
@@ -150,12 +153,22 @@ def fit_univariate(column: Column, heavy: bool) -> Fitted:
             -np.array([1, min(10, len(column.values))])
         ]
         shown = index < _HEAVY_INDEX and extreme > _HEAVY_RATIO * tenth
-        degrees = [one for one in _DEGREES if not shown or one <= max(1.5 * index, 1)]
+        # The bulk would choose the degrees by itself, so they are held near the tail's own index.
+        least = np.clip(index, 0.7, _MAX_DEGREES)
+        degrees = list(
+            np.geomspace(1.5 * least if shown else _MAX_DEGREES, least, 3 if shown else 6)
+        )
         start = Univariate(*np.reshape([1, median, (high - low) / 2.5], (3, 1, 1)))
         student = _grow(column, _best_degrees(column, start, degrees))
         if len(student.mixture.weights) > 1:
             student = _best_degrees(column, student.mixture, degrees)
-        if student.profit + shown * (2 * PRICE_OF_A_COMPONENT + 0.02 * column.size) > best.profit:
+        if len(best.mixture.weights) > 1:
+            widest_first = np.argsort(-best.mixture.widths[:, 0])
+            start = Univariate(*(array[widest_first] for array in best.mixture[:3]))
+            student = max(
+                student, _best_degrees(column, start, degrees), key=lambda one: one.profit
+            )
+        if student.profit + shown * (3 * PRICE_OF_A_COMPONENT + 0.02 * column.size) > best.profit:
             return student
     return best
 
@@ -171,25 +184,52 @@ def _best_degrees(column: Column, start: Univariate, falling: list[float]) -> Fi
 
 
 def _grow(column: Column, fitted: Fitted) -> Fitted:
-    """Add a component wherever the rows are denser than the mixture, for as long as that pays."""
+    """Add components for as long as they pay."""
     for _ in range(_MAX_COMPONENTS - 1):
-        weights, centres, widths, degrees = fitted.mixture
-        nats, window, excess = column.scan(fitted.mixture.cdf)
-        if nats < PRICE_OF_A_COMPONENT / 2:
+        if (more := _born(column, fitted.mixture) or _split(column, fitted.mixture)) is None:
             break
-        values = column.values[window]
-        low, centre, high = values[len(values) * np.array([1, 3, 5]) // 6]
-        more = Univariate(
-            np.vstack([weights * (1 - excess), excess]),
-            np.vstack([centres, centre]),
-            np.vstack([widths, max((high - low) / 2, _RESOLUTION * abs(centre), 1e-12)]),
-            degrees,
-        )
         grown = _refine(column, _refine(column, more, _STEPS // 2).mixture, _STEPS)
         if grown.profit <= fitted.profit:
             break
         fitted = grown
     return fitted
+
+
+def _born(column: Column, mixture: Univariate) -> Univariate | None:
+    """With a component on the window where the rows most exceed the mixture."""
+    weights, centres, widths, degrees = mixture
+    nats, window, excess = column.scan(mixture.cdf)
+    if nats < SCAN_LIMIT * 2 / 3:
+        return None
+    values = column.values[window]
+    low, centre, high = values[len(values) * np.array([1, 3, 5]) // 6]
+    return Univariate(
+        np.vstack([weights * (1 - excess), excess]),
+        np.vstack([centres, centre]),
+        np.vstack([widths, max((high - low) / 2, _RESOLUTION * abs(centre), 1e-12)]),
+        degrees,
+    )
+
+
+def _split(column: Column, mixture: Univariate) -> Univariate | None:
+    """With a wider twin beside the Gaussian whose rows are the most skewed or peaked."""
+    weights, centres, widths, degrees = mixture
+    shares, means, variances, _ = column.bins(_BINS)
+    terms = mixture.log_terms(means, variances)
+    owned = np.exp(terms - NUMPY.logsumexp(terms)) * shares / weights
+    deviates = ((means - centres) / widths).clip(-10, 10)
+    skew, kurtosis = (owned * deviates**3).sum(1), (owned * deviates**4).sum(1) - 3
+    hopes = (skew**2 / 12 + kurtosis.clip(0) ** 2 / 48) * weights[:, 0] * column.size
+    hopes[0] *= degrees == math.inf
+    if hopes[worst := hopes.argmax()] < PRICE_OF_A_COMPONENT:
+        return None
+    own, shift = np.arange(len(weights))[:, None] == worst, np.tanh(skew[worst]) * widths[worst]
+    return Univariate(
+        np.vstack([weights * (1 - 0.3 * own), 0.3 * weights[worst]]),
+        np.vstack([centres - 0.3 * shift * own, centres[worst] + 0.7 * shift]),
+        np.vstack([widths * (1 - 0.2 * own), 1.2 * widths[worst]]),
+        degrees,
+    )
 
 
 def _refine(column: Column, mixture: Univariate, steps: int) -> Fitted:
@@ -200,7 +240,8 @@ def _refine(column: Column, mixture: Univariate, steps: int) -> Fitted:
         terms = mixture.log_terms(means, variances)
         owned = pulls = np.exp(terms - NUMPY.logsumexp(terms)) * shares + 1e-300
         if degrees < math.inf:
-            pulls = owned * (degrees + 1) / (degrees + mixture.squares(means, variances))
+            pulls = owned.copy()
+            pulls[0] *= (degrees + 1) / (degrees + mixture.squares(means, variances)[0])
         weights, total = owned.sum(1, keepdims=True), pulls.sum(1, keepdims=True)
         centres = pulls @ means[:, None] / total
         scatter = (pulls * ((means - centres) ** 2 + variances)).sum(1, keepdims=True) / total
@@ -213,5 +254,7 @@ def _refine(column: Column, mixture: Univariate, steps: int) -> Fitted:
     log_density = float(shares @ NUMPY.logsumexp(mixture.log_terms(means, variances)))
     # Heavy rows are few, however much of the likelihood they hold.
     coarseness = np.sort(owned @ grains / weights[:, 0] * column.size)[1:]
-    price = PRICE_OF_A_COMPONENT * (coarseness.sum() + 0.4 * (degrees < math.inf))
+    price = PRICE_OF_A_COMPONENT * (coarseness.sum() + 0.5 * (degrees < math.inf))
+    # A narrow component had that many more places in which to find a chance cluster.
+    price += np.log(mixture.widths.max() / mixture.widths).sum()
     return Fitted(mixture, log_density, log_density * column.size - price)

@@ -49,7 +49,8 @@ class WarpFitter:
         bends = [_as_warps(fitter.fit(order)) for order in orders]
         best = int(np.argmax([self._score(some, bend, None) for bend in bends]))
         self._order, self._splines = orders[best], False
-        if splines := self._sharp(sample, rng):
+        self._first = sample, (splines := self._sharp(sample, rng))
+        if splines:
             # A bend would smear a spike, but a spline would put a kink in a smooth curve.
             bend = _as_warps(BendFitter(warped(some, splines), sweeps=2).fit(self._order))
             ahead, behind = (
@@ -61,7 +62,9 @@ class WarpFitter:
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Warps:
         """The first call decides whether to bend, so that all leave the columns in one order."""
         some = sample.at_most(min(_MAX_ROWS, _MAX_CELLS // sample.dim), rng)
-        warps = self._sharp(sample, rng) if self._splines else ()
+        warps: Warps = ()
+        if self._splines:
+            warps = self._first[1] if sample is self._first[0] else self._sharp(sample, rng)
         if self._bends is not False:
             fitter = BendFitter(warped(some, warps), sweeps=3)
             warps += (bend := _as_warps(fitter.fit(self._order, always=bool(self._bends))))

@@ -14,6 +14,7 @@ _EXACT = 3e-5  # of a column's spread left unexplained: what six written digits 
 _ROUNDED = 2e-3  # the most that is put down to rounding, or to a polynomial's own error
 _MAX_ROWS, _SCREENED_ROWS = 8000, 1000
 _MAX_SOURCES = 6
+_FEW_COLUMNS = 8  # which are all examined
 _PLACES = 0.5, 0.3, 0.7  # the quantiles of a column at which it is examined
 _NEIGHBOURS = 400
 _HOPELESS = 0.1  # an error on the nearest few rows, from which more will not recover
@@ -95,7 +96,11 @@ class _Screen:
         # What a regression leaves of a nonlinear function is far from Gaussian.
         count = len(rows)
         odd = count * (left**3).sum(0) ** 2 / 6 + (count * (left**4).sum(0) - 3) ** 2 / 24
-        self._suspect = count * odd > 16 if count >= 200 else np.ones(len(gram), bool)
+        self._suspect = (
+            count * odd > 16
+            if count >= 200 and len(gram) > _FEW_COLUMNS
+            else np.ones(len(gram), bool)
+        )
         signals = [_unit(np.tanh(left * count**0.5)), _unit(np.log(np.abs(left) + 1e-9))]
         probes = [_unit(np.tanh(rows)), _unit(np.tanh(rows * rows / 2))]
         self._bends = np.max([np.abs(one.T @ other) for one in signals for other in probes], axis=0)

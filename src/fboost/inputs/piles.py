@@ -73,7 +73,8 @@ def spike(
     spread = Sample.independent(others[:, None]).spread()[0]
     scale = min(spread or np.inf, 5 * np.quantile(np.abs(others - value), 0.1))
     resolved = _FLOAT32_STEPS * float(np.spacing(np.float32(abs(value))))
-    width = np.clip(resolved, _WIDTH * scale, 100 * _WIDTH * scale)
+    # A small pile must be narrower, to stand out from chance.
+    width = np.clip(resolved, _WIDTH * scale * np.clip(count / 100, 0.1, 1), 100 * _WIDTH * scale)
     noise = rng.standard_normal(count)
     room = min(value - region.low, region.high - value)
     if region.kind == "periodic":
