@@ -15,6 +15,7 @@ class Fitted(NamedTuple):
     distribution: Any = None  # of a host, where there is one
     base_log_prob: Callable[[np.ndarray], np.ndarray] | None = None
     note: str = ""
+    module: Any = None  # that holds a flow's weights
 
 
 def fboost(host, base, data, seed):
@@ -76,6 +77,10 @@ def kde(rows, seed):
 
 
 def sklearn_mixture(rows, seed):
+    return Fitted(sklearn_model(rows, seed).score_samples)
+
+
+def sklearn_model(rows, seed):
     """Sized on a tenth of the rows, until three sizes in turn fail to improve."""
     from sklearn.mixture import GaussianMixture
 
@@ -84,11 +89,7 @@ def sklearn_mixture(rows, seed):
     scores = []
     while len(scores) < len(sizes) and (not scores or len(scores) - np.argmax(scores) <= 3):
         scores.append(GaussianMixture(sizes[len(scores)], random_state=seed).fit(rest).score(held))
-    return Fitted(
-        GaussianMixture(sizes[np.argmax(scores)], random_state=seed, n_init=2)
-        .fit(rows)
-        .score_samples
-    )
+    return GaussianMixture(sizes[np.argmax(scores)], random_state=seed, n_init=2).fit(rows)
 
 
 def zuko_flow(kind, rows, seed):
@@ -118,7 +119,9 @@ def zuko_flow(kind, rows, seed):
     flow.load_state_dict(best_state)
     distribution = flow.requires_grad_(False)()
     return Fitted(
-        lambda x: distribution.log_prob(torch.tensor(x, dtype=torch.float32)), distribution
+        lambda x: distribution.log_prob(torch.tensor(x, dtype=torch.float32)),
+        distribution,
+        module=flow,
     )
 
 

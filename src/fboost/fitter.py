@@ -178,10 +178,10 @@ class Fitter:
         """The fit so far, on the base that has seen every row, with Z from draws of its own."""
         report = replace(self._unboosted.report, stopped=self._stopped)
         for count in range(len(self._rounds), 0, -1):
+            rng = np.random.default_rng([self._seed, 2, count])
             boosted = replace(
                 self._rounds[count - 1][0], base=self._final_base, radial=self._final_radial
             )
-            rng = np.random.default_rng([self._seed, 2, count])
             if self._options.step == "search" and self._modes.are_spoilt(boosted, rng):
                 stopped = f"round {count} made the weight of a mode worse, and was dropped"
                 report = replace(report, stopped=stopped)
@@ -207,7 +207,7 @@ class Fitter:
     @cached_property
     def _modes(self) -> Modes:
         rng = np.random.default_rng([self._seed, 3])
-        return Modes((self._train + self._held).at_most(_CHART_ROWS, rng), self._chart.heavy, rng)
+        return Modes((self._train + self._held).at_most(_CHART_ROWS, rng), rng)
 
     @cached_property
     def _final_base(self) -> Density:

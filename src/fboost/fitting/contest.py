@@ -21,6 +21,7 @@ Progress = Callable[[float, str], None]
 """Takes the percentage of a whole fit that is done, and what is being done now."""
 
 _NETWORK_PRICE = 0.027  # nats a row
+_LEAST_HOPE = 0.01  # what any network may yet gain
 _ENCORE = 0.05  # the gain from averaging networks, past which one more is trained
 _GRACE = 4  # rungs, before which no ladder is given up
 
@@ -147,7 +148,7 @@ class Contest:
         self, network: Candidate[Any], earlier_score: float, networks: list[Candidate[Any]]
     ) -> bool:
         """Whether it would be chosen, were it to gain as much again as it has just gained."""
-        hoped = network.scores + max(self._jury.score(network) - earlier_score, 0.02)
+        hoped = network.scores + max(self._jury.score(network) - earlier_score, _LEAST_HOPE)
         hope = replace(network, scores=hoped)
         rivals = [rival for rival in networks if rival is not network]
         return hope in self._jury.select([*self._mixtures, hope, *rivals])

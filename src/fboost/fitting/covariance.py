@@ -23,7 +23,9 @@ def shrunk_moments(sample: Sample, sparse: bool = True) -> tuple[Array, Array]:
     """The mean, and a covariance that predicts new rows well however few the old ones are."""
     sample = replace(sample, rows=sample.rows.astype(float))
     error = sample.dim * (sample.dim + 3) / (4 * sample.effective_size)
-    folds = sample.folds(_FOLDS, np.random.default_rng(0))
+    folds = sample.folds(
+        _FOLDS if error > _WORTH_SPARSITY else _FOLDS // 2, np.random.default_rng(0)
+    )
     if error < _WORTH_SHRINKING or folds.max() < 2:
         mean, covariance = sample.moments()
         return mean, covariance + _JITTER * np.eye(sample.dim)

@@ -9,6 +9,7 @@ from fboost.fitting.splines import sharp_columns
 from fboost.fitting.univariate import Univariate
 from fboost.space.chart import Chart
 
+_SHARP = 12.0  # a ratio of densities, below which a sampler needs no help
 _SWAPS = 64
 _MIN_ACCEPTANCE = 0.03
 _MIN_WEIGHT = 0.02  # of a component that must be reached
@@ -23,7 +24,7 @@ def crossable_columns(chart: Chart, sample: Sample, density: Density) -> dict[in
     Elsewhere a spline would only bend a ridge, or press modes against each other's corners.
     """
     standard, rng = chart.standardise(sample), np.random.default_rng(0)
-    found, sharp = {}, sharp_columns(standard.without_outliers(), chart.heavy)
+    found, sharp = {}, sharp_columns(standard.without_outliers(), least=_SHARP)
     rows = (
         standard.rows[standard.draw(min(len(standard), 4000), rng)].astype(float) if sharp else None
     )

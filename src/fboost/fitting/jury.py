@@ -15,8 +15,9 @@ Member = TypeVar("Member")
 _CROSS_VALIDATE_BELOW = 1500  # independent rows
 _FOLDS = 4
 _DOUBLING = 0.04  # the total price at which a further part costs half its own
-# Nats behind the best, past which a part is so much wider that a sampler on it seldom finds the rest.
-_MAX_DEFICIT = 4.0
+# Of a part with the best one, at the rows. Below it the part is a plateau, on which a sampler would
+# seldom find the rest.
+_MIN_OVERLAP = 0.04
 
 
 @dataclass(eq=False)
@@ -58,8 +59,12 @@ class Jury:
 
     def select(self, candidates: Sequence[Candidate[Any]]) -> list[Candidate[Any]]:
         """Add or drop one candidate at a time, while that raises the score less the prices."""
-        best_score = max(map(self.score, candidates))
-        candidates = [one for one in candidates if self.score(one) > best_score - _MAX_DEFICIT]
+        leader = self._floored(max(candidates, key=self.score))
+        candidates = [
+            one
+            for one in candidates
+            if self.judges.shares @ np.exp(np.minimum(one.scores - leader, 0)) > _MIN_OVERLAP
+        ] or candidates
         chosen = [max(candidates, key=lambda candidate: self._profit([candidate]))]
         while True:
             more = [[*chosen, other] for other in candidates if other not in chosen]

@@ -12,7 +12,7 @@ from fboost.densities.gaussian import Gaussian, LinearGaussian
 from fboost.densities.warped import Warps, through
 from fboost.fitting.covariance import shrunk_moments
 from fboost.fitting.jury import Candidate, Jury
-from fboost.fitting.mixtures import MAX_DIM, Components, join
+from fboost.fitting.mixtures import MAX_COMPONENTS, MAX_DIM, Components, join
 from fboost.fitting.modes import ModeFitter, WideFitter
 from fboost.fitting.normality import gaussian_columns, looks_gaussian
 from fboost.fitting.sample import Sample, single
@@ -20,7 +20,7 @@ from fboost.fitting.warping import warped
 
 _MAX_ROWS = 60_000
 _MAX_CELLS = 20_000_000  # rows times products of two columns, which EM holds in memory
-_MAX_COMPONENTS, _MAX_WIDE_COMPONENTS, _MAX_RUNGS = 256, 4, 14
+_MAX_WIDE_COMPONENTS, _MAX_RUNGS = 4, 16
 _GROWTH = 0.01  # nats a row, which two doublings must gain for a ladder to grow on
 # What any rung must gain to be kept, and what each column of each Gaussian, or a warp, adds.
 _PRICE, _PRICE_OF_A_COLUMN, _PRICE_OF_A_WARP = 0.002, 1e-5, 0.004
@@ -96,7 +96,7 @@ class Ladder:
                 or scores[-1] < max(scores[:-1], default=-np.inf) + _GROWTH
             )
         few = self._jury.fewest_rows < self._jury.train.dim + 5
-        if stalled or few or count > _MAX_COMPONENTS or len(scores) == _MAX_RUNGS:
+        if stalled or few or count > 0.7 * MAX_COMPONENTS or len(scores) == _MAX_RUNGS:
             return False
         pairs = zip(self._folds, latest, strict=True)
         self._add([fold.fitter.grow(member, self._rng) for fold, member in pairs])

@@ -13,21 +13,25 @@ from fboost.fitting.sample import Sample, draw, log_prob, relative_weights
 from fboost.fitting.splines import sharp_columns
 
 _ROWS, _DRAWS = 4000, 16_384
-_OVERLAP = 0.1  # of two components' rows, below which they are separate modes
+# The share of a component's rows that another claims, below which they are separate modes.
+_OVERLAP, _OVERLAP_IN_A_COLUMN = 0.02, 0.1
 _NEGLIGIBLE = 0.005
 
 
 class Modes:
     """The rows' separate modes: those of a quick mixture, and those of each sharp column."""
 
-    def __init__(self, sample: Sample, heavy: Array, rng: np.random.Generator) -> None:
+    def __init__(self, sample: Sample, rng: np.random.Generator) -> None:
         some = sample.without_outliers().at_most(_ROWS, rng)
         fitter = WideFitter(some) if some.dim > MAX_DIM else ModeFitter(some)
         self._components = Components.of(some)
         for _ in range(3):
             self._components = fitter.grow(self._components, rng)
-        self._columns = sharp_columns(some, heavy)
-        self._groups = [_separate(owned) for owned in self._ownership(some.rows)]
+        self._columns = sharp_columns(some)
+        self._groups = [
+            _separate(owned, _OVERLAP_IN_A_COLUMN if index else _OVERLAP)
+            for index, owned in enumerate(self._ownership(some.rows))
+        ]
         self._masses = self._membership(sample.rows) @ sample.shares
 
     def are_spoilt(self, fit: Boosted, rng: np.random.Generator) -> bool:
@@ -62,8 +66,8 @@ class Modes:
         return np.vstack([groups @ owned for groups, owned in pairs])
 
 
-def _separate(owned: Array) -> Array:
+def _separate(owned: Array, least: float) -> Array:
     """Which components (by column) make up each mode."""
     overlap = owned @ owned.T / (np.minimum.outer(owned.sum(1), owned.sum(1)) + 1e-12)
-    count, labels = connected_components(overlap > _OVERLAP, directed=False)
+    count, labels = connected_components(overlap > least, directed=False)
     return np.eye(count)[:, labels]

@@ -15,6 +15,7 @@ from fboost.densities.gaussian import GaussianMixture
 from fboost.fitting.sample import Sample
 
 MAX_DIM = 64  # past this, full covariances need more rows than anyone has
+MAX_COMPONENTS = 576
 _CHUNK_CELLS = 100_000  # components times rows, to stay in cache
 _STEPS = 15
 _FEW_ROWS = 20  # for each column: with this many, shrinkage at most doubles a variance
@@ -136,6 +137,7 @@ class MixtureFitter:
     def _split(self, components: Components, rng: np.random.Generator) -> Components:
         """Halve each large enough component, roughly across its longest axis."""
         large = components.counts > 3 * (self._dim + 2)
+        large[np.argsort(-components.counts)[max(MAX_COMPONENTS - len(large), 0) :]] = False
         counts, means, covariances = components.take(large)
         push = rng.standard_normal(means.shape)
         for _ in range(2):

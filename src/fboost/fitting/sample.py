@@ -62,6 +62,9 @@ class Sample:
         return mean, (centred.T * self.shares) @ centred
 
     def quantiles(self, levels: list[float]) -> Array:
+        if self.weights.min() == self.weights.max():  # where a plain sort is several times faster
+            places = np.ceil(np.multiply(levels, len(self)) - 1e-9).astype(int) - 1
+            return np.sort(np.ascontiguousarray(self.rows.T))[:, places.clip(0)].T
         return np.quantile(self.rows, levels, axis=0, weights=self.weights, method="inverted_cdf")
 
     def without_outliers(self) -> Self:

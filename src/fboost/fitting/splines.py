@@ -10,7 +10,7 @@ from fboost.densities.density import LOG_SQRT_2PI, Density
 from fboost.densities.splines import Spline, rises
 from fboost.densities.warped import Warped
 from fboost.fitting.sample import Sample, draw, single
-from fboost.fitting.univariate import Column, Univariate, fit_univariate
+from fboost.fitting.univariate import Column, Univariate, fit_univariate, quick_univariate
 from fboost.records import find, rewrite
 from fboost.space.scalars import FAR
 
@@ -19,7 +19,7 @@ _TOLERANCE = 0.02  # nats, of the log-slope where there is mass
 _REACH = 5.5  # the normal score past which a spline is straight
 _DRAWS = 20_000
 _LEVELS = np.array([0.001, *np.arange(0.025, 1, 0.025), 0.999])
-_MASS_SLIP, _TAIL_SLIP = 0.012, 0.25  # as a share, and as a normal score
+_MASS_SLIP, _TAIL_SLIP = 0.012, 2.0  # as a share, and as a ratio of far quantiles
 _SHARP = 5.0  # a ratio of densities
 
 
@@ -40,7 +40,7 @@ def calibrated(density: Density, rng: np.random.Generator) -> Density:
             return node
         columns, warps = draw(node.inner, _DRAWS, rng).T, []
         for warp in node.warps[::-1]:
-            if type(warp) is Spline and (slipped := _slipped(columns, warp.selector.argmax(1))):
+            if type(warp) is Spline and (slipped := _slipped(columns, warp)):
                 warps.append(single(Spline.through(slipped, node.dim)))
                 columns = warps[-1].inverse(NUMPY, columns)
             warps.append(warp)
@@ -50,19 +50,20 @@ def calibrated(density: Density, rng: np.random.Generator) -> Density:
     return rewrite(density, mend)
 
 
-def _slipped(columns: Array, chosen: Array) -> dict[int, tuple[Array, Array, Array]]:
-    """The knots that take a standard normal to each chosen column that is not one."""
+def _slipped(columns: Array, spline: Spline) -> dict[int, tuple[Array, Array, Array]]:
+    """The knots that take a standard normal to each of the spline's columns that needs them."""
+    scores, normal = np.quantile(columns, _LEVELS, axis=1).T, ndtri(_LEVELS) + 0 * columns[:, :1]
+    drawn, wanted = (spline.inverse(NUMPY, one) for one in (scores, normal))
+    middle, gaps = wanted[:, [len(_LEVELS) // 2]], np.diff(wanted[:, 1:-1])
+    far = (np.abs(drawn - middle) > _TAIL_SLIP * np.abs(wanted - middle))[:, [0, -1]].any(1)
+    sharp = gaps.max(1) > _SHARP**2 * gaps.min(1)
+    shifted = sharp & (np.abs(ndtr(scores) - _LEVELS).max(1) > _MASS_SLIP)
     sample, found = Sample.independent(columns.T), {}
-    for index in chosen:
+    for index in np.flatnonzero((far | shifted) & spline.selector.any(0)):
         column = Column(sample, columns[index])
-        scores = column.quantiles(_LEVELS)
-        far = max(-scores[0], scores[-1]) > _TAIL_SLIP - ndtri(_LEVELS[0])
-        if far or np.abs(ndtr(scores) - _LEVELS).max() > _MASS_SLIP:
-            points, scores, log_slopes, tolerance = _tabulate(fit_univariate(column, False).mixture)
-            kept = np.unique(scores.astype(np.float32), return_index=True)[1]
-            found[int(index)] = _knots(
-                scores[kept], points[kept], -log_slopes[kept], tolerance[kept]
-            )
+        points, scores, log_slopes, tolerance = _tabulate(fit_univariate(column, False).mixture)
+        kept = np.unique(scores.astype(np.float32), return_index=True)[1]
+        found[int(index)] = _knots(scores[kept], points[kept], -log_slopes[kept], tolerance[kept])
     return found
 
 
@@ -105,29 +106,34 @@ def _knots(
     return knots, risen - risen[middle] + images[middle], log_slopes
 
 
-def sharp_columns(sample: Sample, heavy: Array) -> dict[int, Univariate]:
-    """The mixture of each column that has a spike, a gap, or a core far narrower than its tails."""
+def sharp_columns(
+    sample: Sample, heavy: Array | None = None, least: float = _SHARP
+) -> dict[int, Univariate]:
+    """The mixture of each column that has a spike, a gap, or a core far narrower than its tails.
+
+    Given which columns may be `heavy`, it is as close as can be found, and otherwise a quick one.
+    """
     columns = (Column(sample, values) for values in sample.rows.T)
     found = {
-        index: fit_univariate(column, heavy[index]).mixture
+        index: (
+            quick_univariate(column) if heavy is None else fit_univariate(column, heavy[index])
+        ).mixture
         for index, column in enumerate(columns)
-        if _is_sharp(column)
+        if _sharpness(column) > least
     }
     return {index: one for index, one in found.items() if not one.is_gaussian}
 
 
-def _is_sharp(column: Column) -> bool:
-    """By the widths of windows that hold equal shares of the rows."""
+def _sharpness(column: Column) -> float:
+    """A ratio of densities, from the widths of windows that hold equal shares of the rows."""
     windows = int(min(column.size / 12, 400))
     if windows < 8:
-        return False
+        return 1.0
     edges = column.quantiles(np.linspace(0, 1, windows + 1))
     widths = np.diff(edges) + 1e-300
-    # A valley has denser windows on both sides.
+    # A valley has denser windows on both sides. Chance alone gives a ratio of up to ten.
     sides = np.maximum(np.minimum.accumulate(widths), np.minimum.accumulate(widths[::-1])[::-1])
-    if (widths > 4 * _SHARP * sides).any():
-        return True
-    # A spike is far denser than the densest half of the rows, or than the densest nine tenths.
+    # A spike is far denser than the densest half of the rows, or nine tenths, or nearly all.
     counts = 1, windows // 8, windows // 2, 9 * windows // 10, windows - 2
-    least = np.array([(edges[count:] - edges[:-count]).min() / count for count in counts])
-    return bool((least[2:] > _SHARP * np.array([least[0], least[1], 2 * least[2]])).any())
+    least = np.array([(edges[count:] - edges[:-count]).min() / count for count in counts]) + 1e-300
+    return max((widths / sides).max() / 4, *(least[2:] / least[:3] / [1, 1, 2]))

@@ -14,13 +14,13 @@ from fboost.fitting.sample import Sample
 # Nats over all rows. Chance gives a window this much in about one column of 2,000.
 SCAN_LIMIT = 15.0
 PRICE_OF_A_COMPONENT = 7.0
-_MAX_COMPONENTS = 10
+_QUICK_COMPONENTS, _MAX_COMPONENTS = 4, 10
 _MAX_DEGREES = 10.0
 # A tail shows a power law by its index, and by its farthest row against its tenth farthest.
 _HEAVY_INDEX, _HEAVY_RATIO = 2.5, 2.5
 _MIN_WINDOW = 6  # rows
 _BINS = 120
-_STEPS = 20
+_STEPS = 14
 _RESOLUTION = 1e-6  # the least width, against a component's distance from zero: a few float32 steps
 
 
@@ -140,11 +140,15 @@ class Fitted(NamedTuple):
     profit: float  # over all rows, less the price of the parameters
 
 
+def quick_univariate(column: Column, most: int = _QUICK_COMPONENTS) -> Fitted:
+    """Of a few Gaussians."""
+    return _grow(column, _refine(column, Univariate(*np.reshape([1, 0, 1.0], (3, 1, 1))), 1), most)
+
+
 def fit_univariate(column: Column, heavy: bool) -> Fitted:
     """With a Student-t component if the column may have `heavy` tails, and shows them."""
-    mean = column.shares @ column.values
-    sd = math.sqrt(column.shares @ (column.values - mean) ** 2) + _RESOLUTION
-    best = _grow(column, _refine(column, Univariate(*np.reshape([1, mean, sd], (3, 1, 1))), 1))
+    best = quick_univariate(column, _MAX_COMPONENTS)
+    sd = math.sqrt(column.shares @ (column.values - column.shares @ column.values) ** 2)
     low, median, high = column.quantiles([0.16, 0.5, 0.84])
     if heavy and 0 < high - low < 1.9 * sd:
         index = column.tail_index()
@@ -159,7 +163,7 @@ def fit_univariate(column: Column, heavy: bool) -> Fitted:
             np.geomspace(1.5 * least if shown else _MAX_DEGREES, least, 3 if shown else 6)
         )
         start = Univariate(*np.reshape([1, median, (high - low) / 2.5], (3, 1, 1)))
-        student = _grow(column, _best_degrees(column, start, degrees))
+        student = _grow(column, _best_degrees(column, start, degrees), len(best.mixture.weights))
         if len(student.mixture.weights) > 1:
             student = _best_degrees(column, student.mixture, degrees)
         if len(best.mixture.weights) > 1:
@@ -183,9 +187,9 @@ def _best_degrees(column: Column, start: Univariate, falling: list[float]) -> Fi
     return best
 
 
-def _grow(column: Column, fitted: Fitted) -> Fitted:
+def _grow(column: Column, fitted: Fitted, most: int) -> Fitted:
     """Add components for as long as they pay."""
-    for _ in range(_MAX_COMPONENTS - 1):
+    for _ in range(most - 1):
         if (more := _born(column, fitted.mixture) or _split(column, fitted.mixture)) is None:
             break
         grown = _refine(column, _refine(column, more, _STEPS // 2).mixture, _STEPS)
@@ -238,7 +242,8 @@ def _refine(column: Column, mixture: Univariate, steps: int) -> Fitted:
     degrees = mixture.degrees
     for _ in range(steps):
         terms = mixture.log_terms(means, variances)
-        owned = pulls = np.exp(terms - NUMPY.logsumexp(terms)) * shares + 1e-300
+        owned = np.exp(np.maximum(terms - terms.max(0), -200))
+        owned = pulls = owned * (shares / owned.sum(0))
         if degrees < math.inf:
             pulls = owned.copy()
             pulls[0] *= (degrees + 1) / (degrees + mixture.squares(means, variances)[0])

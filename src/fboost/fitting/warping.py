@@ -47,24 +47,26 @@ class WarpFitter:
         orders = np.unique([given, given[::-1], tree, scales_first(some)], axis=0)
         fitter = BendFitter(some, sweeps=2)
         bends = [_as_warps(fitter.fit(order)) for order in orders]
-        best = int(np.argmax([self._score(some, bend, None) for bend in bends]))
+        scores = [self._score(some, bend, None) for bend in bends]
+        best = int(np.argmax(scores))
         self._order, self._splines = orders[best], False
-        self._first = sample, (splines := self._sharp(sample, rng))
-        if splines:
+        if quick := sharp_columns(sample.without_outliers().at_most(_MAX_ROWS, rng)):
             # A bend would smear a spike, but a spline would put a kink in a smooth curve.
+            splines = _as_warps(gaussianising(quick, sample.dim))
             bend = _as_warps(BendFitter(warped(some, splines), sweeps=2).fit(self._order))
-            ahead, behind = (
-                self._score(some, warps, self._heavy_after(bool(last)))
-                for warps, last in ((splines + bend, bend), (bends[best], bends[best]))
+            ahead = self._score(some, splines + bend, None)
+            self._splines = ahead > scores[best] - _DOUBT and (
+                ahead
+                > self._score(some, bends[best], self._heavy_after(bool(bends[best]))) - _DOUBT
             )
-            self._splines = ahead > behind - _DOUBT
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Warps:
         """The first call decides whether to bend, so that all leave the columns in one order."""
         some = sample.at_most(min(_MAX_ROWS, _MAX_CELLS // sample.dim), rng)
         warps: Warps = ()
-        if self._splines:
-            warps = self._first[1] if sample is self._first[0] else self._sharp(sample, rng)
+        tame = sample.without_outliers().at_most(_MAX_ROWS, rng)
+        if self._splines and (sharp := sharp_columns(tame, self._heavy)):
+            warps = _as_warps(gaussianising(sharp, sample.dim))
         if self._bends is not False:
             fitter = BendFitter(warped(some, warps), sweeps=3)
             warps += (bend := _as_warps(fitter.fit(self._order, always=bool(self._bends))))
@@ -74,10 +76,6 @@ class WarpFitter:
 
     def _heavy_after(self, bend: bool) -> Array:
         return self._heavy[self._order] if bend else self._heavy
-
-    def _sharp(self, sample: Sample, rng: np.random.Generator) -> Warps:
-        found = sharp_columns(sample.without_outliers().at_most(_MAX_ROWS, rng), self._heavy)
-        return _as_warps(gaussianising(found, sample.dim) if found else None)
 
     @staticmethod
     def _score(sample: Sample, warps: Warps, heavy: Array | None) -> float:
