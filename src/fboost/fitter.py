@@ -164,6 +164,7 @@ class Fitter:
                 self._options,
                 self._rng,
                 self._auto,
+                lambda: self._modes,
             )
             tell(50, "round 1")
             for kept in booster.rounds():

@@ -1,6 +1,6 @@
 """The paper's loop: classify, step, judge, and keep the round or stop."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from fboost.densities.density import Density
 from fboost.densities.mixture import blend
 from fboost.fitting.divergences import DIVERGENCES
 from fboost.fitting.learners import Examples, Lesson, Network, learn
+from fboost.fitting.masses import HARMLESS, Modes
 from fboost.fitting.mixtures import Components, cover, join
 from fboost.fitting.particles import Langevin
 from fboost.fitting.pool import Pool
@@ -66,6 +67,7 @@ class Booster:
         options: Options,
         rng: np.random.Generator,
         auto: bool,
+        modes: Callable[[], Modes],
     ) -> None:
         self.stopped = ""
         self._host, self._base, self._options, self._rng, self._auto = (
@@ -75,7 +77,7 @@ class Booster:
             rng,
             auto,
         )
-        self._radial = radial
+        self._radial, self._modes = radial, modes
         self._fit: Boosted | None = None
         self._envelope: Density | None = None
         self._langevin = Langevin()
@@ -101,7 +103,9 @@ class Booster:
                 trial = self._try(classifier)
             errors = _SIGNIFICANCE_AUTO if self._auto else _SIGNIFICANCE
             searched = options.step == "search"
-            needed = max(_WORTHWHILE, errors * trial.record.gain_se) if searched else 0
+            # Any gain will do while a mode waits to be mended.
+            strict = searched and self._harm() < HARMLESS
+            needed = max(_WORTHWHILE, errors * trial.record.gain_se) if strict else 0
             if not trial.record.gain > needed:
                 self.stopped = "a further round gained nothing significant on held-out rows"
                 if trial.cramped:
@@ -157,6 +161,17 @@ class Booster:
         )
         record = Round(float(alpha), gain.value, gain.se, float(mu), float(nu), bound, 0.0)
         return _Trial(fit, held_log_prob, record, after.collapsed(), verdict.cramped)
+
+    def _harm(self) -> float:
+        """To the worst mode's mass. A short step loses mass where the base fits worst."""
+        if self._fit is None:
+            return 0.0
+        judges, log_ratio = self._judges, self._log_ratio(self._judges)
+        log_base = np.zeros(len(log_ratio))
+        if self._envelope is not None:
+            log_base = judges.log_base - log_prob(self._envelope, judges.sample.rows)
+        capped = log_ratio + cap(NUMPY, log_ratio - self._fit.ceiling)
+        return self._modes().harm(judges.sample.rows, log_base, capped)
 
     def _move_envelope(self, negatives: Sample) -> None:
         """Cover where the fit is, by moving particles, and where it is going, which is the data."""

@@ -23,6 +23,7 @@ Progress = Callable[[float, str], None]
 _NETWORK_PRICE = 0.027  # nats a row
 _LEAST_HOPE = 0.01  # what any network may yet gain
 _ENCORE = 0.05  # the gain from averaging networks, past which one more is trained
+_OUTCLASSED = 0.5  # the lead of a network, past which mixtures only fill its holes
 _GRACE = 4  # rungs, before which no ladder is given up
 
 
@@ -82,7 +83,18 @@ class Contest:
         self._networks = networks
 
     def winner(self) -> Base:
-        return self.blend(self._jury.select([*self._mixtures, *self._networks]))
+        score, mixtures = self._jury.score, self._mixtures
+        if (
+            max(map(score, self._networks), default=-np.inf)
+            > max(map(score, mixtures)) + _OUTCLASSED
+        ):
+            # The largest mixtures know their own rows by heart, which would mislead a classifier.
+            mixtures = [
+                rung
+                for ladder in self._ladders
+                for rung in ladder.rungs[: max(1, np.argmax(ladder.scores))]
+            ]
+        return self.blend(self._jury.select([*mixtures, *self._networks]))
 
     def blend(self, chosen: list[Candidate[Any]]) -> Base:
         jury = self._jury

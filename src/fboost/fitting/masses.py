@@ -15,7 +15,7 @@ from fboost.fitting.splines import sharp_columns
 _ROWS, _DRAWS = 4000, 16_384
 # The share of a component's rows that another claims, below which they are separate modes.
 _OVERLAP, _OVERLAP_IN_A_COLUMN = 0.02, 0.1
-_NEGLIGIBLE = 0.005
+HARMLESS = 0.003  # a shift of mass that the draws can hardly measure
 
 
 class Modes:
@@ -34,21 +34,29 @@ class Modes:
         ]
         self._masses = self._membership(sample.rows) @ sample.shares
 
-    def are_spoilt(self, fit: Boosted, rng: np.random.Generator) -> bool:
-        """Whether the worst of their masses is further from the rows' than it is under the base."""
+    def harm(self, rows: Array, before: Array, after: Array) -> float:
+        """How much further from the rows' the worst mass is, under one set of log-weights of these
+        draws than under another."""
         if all(len(groups) == 1 for groups in self._groups):
-            return False
+            return 0.0
+        membership = self._membership(rows)
+        old, new = (
+            np.abs(np.average(membership, 1, relative_weights(log_weights)) - self._masses).max()
+            for log_weights in (before, after)
+        )
+        return float(new - old)
+
+    def are_spoilt(self, fit: Boosted, rng: np.random.Generator) -> bool:
+        """By a fit's factors, on fresh draws."""
         rows = draw(fit.envelope or fit.base, _DRAWS, rng)
         log_ratio = NUMPY.map_rows(lambda chunk: fit.terms(NUMPY, chunk).log_ratio, rows)
         log_base = np.zeros(len(rows))
         if fit.envelope is not None:
             log_base = log_prob(fit.base, rows) - log_prob(fit.envelope, rows)
-        membership = self._membership(rows)
-        before, after = (
-            np.abs(np.average(membership, 1, relative_weights(log_weights)) - self._masses).max()
-            for log_weights in (log_base, log_ratio + cap(NUMPY, log_ratio - fit.ceiling))
+        return (
+            self.harm(rows, log_base, log_ratio + cap(NUMPY, log_ratio - fit.ceiling))
+            > 2 * HARMLESS
         )
-        return bool(after > before + _NEGLIGIBLE)
 
     def _ownership(self, rows: Array) -> list[Array]:
         """For each mixture, each component's share of each row."""
