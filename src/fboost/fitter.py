@@ -184,7 +184,9 @@ class Fitter:
                 self._rounds[count - 1][0], base=self._final_base, radial=self._final_radial
             )
             if self._options.step == "search" and self._modes.are_spoilt(boosted, rng):
-                stopped = f"round {count} made the weight of a mode worse, and was dropped"
+                stopped = (
+                    f"round {count} made the weight of a mode or a tail worse, and was dropped"
+                )
                 report = replace(report, stopped=stopped)
                 continue
             boosted, log_z, rate = normalise(boosted, rng, _PROMISED_ACCEPTANCE)

@@ -6,10 +6,10 @@ from fboost.densities.density import Density
 from fboost.densities.gaussian import Gaussian
 from fboost.densities.tails import Tails
 from fboost.fitting.contest import Base, Contest, Progress
+from fboost.fitting.covariance import shrunk_moments
 from fboost.fitting.jury import Jury
 from fboost.fitting.ladder import Ladder
 from fboost.fitting.network import View
-from fboost.fitting.covariance import shrunk_moments
 from fboost.fitting.orders import along_a_tree
 from fboost.fitting.sample import Sample, single
 from fboost.fitting.warping import WarpFitter, column_warps, trial_rows
@@ -45,14 +45,13 @@ def choose_base(
                 enough = "the warps leave nothing more to find"
                 return contest.blend(bent.rungs[:1])._replace(enough=enough)
     contest.grow_mixtures()
-    if networks and dim > 1 and size > max(_MIN_NETWORK_ROWS, 5 * dim):
+    # In a plane, mixtures do all that a network can.
+    if networks and dim > 2 and size > max(_MIN_NETWORK_ROWS, 5 * dim):
         # Which order suits a network is hard to foresee, and unlike networks blend well.
         given, gaussian = np.arange(dim), plain.gaussian_columns
-        views = [View((), given, gaussian), View((), given[::-1], gaussian)]
-        if dim > 2:
-            warps = column_warps(train.at_most(_MAX_WARP_ROWS, rng), chart.heavy)
-            views.append(View(warps, tree, gaussian))
-        contest.train_networks(views)
+        warps = column_warps(train.at_most(_MAX_WARP_ROWS, rng), chart.heavy)
+        views = ((), given), ((), given[::-1]), (warps, tree)
+        contest.train_networks([View(*view, gaussian) for view in views])
     return contest.winner()
 
 

@@ -28,6 +28,7 @@ from fboost.theory import theory_step
 # A good base leaves mostly noise to find, and the same rows also stop the training: 4 sigma.
 _SIGNIFICANCE, _SIGNIFICANCE_AUTO = 1.25, 2.0
 _WORTHWHILE = 0.01  # nats a row
+_MAX_MENDINGS = 2  # rounds that are kept for any gain, since a mode has been harmed
 _MAX_POSITIVES = 200_000
 _JUDGES = 16_384
 _PARTICLES = 4096
@@ -90,7 +91,7 @@ class Booster:
 
     def rounds(self) -> Iterator[tuple[Boosted, Round]]:
         """Each round that is kept, with the density so far. Its Z is provisional."""
-        options = self._options
+        options, mendings = self._options, _MAX_MENDINGS
         for _ in range(options.rounds):
             negatives = self._negatives()
             lesson = Lesson(self._train, negatives, self._held, DIVERGENCES[options.divergence])
@@ -103,9 +104,9 @@ class Booster:
                 trial = self._try(classifier)
             errors = _SIGNIFICANCE_AUTO if self._auto else _SIGNIFICANCE
             searched = options.step == "search"
-            # Any gain will do while a mode waits to be mended.
-            strict = searched and self._harm() < HARMLESS
-            needed = max(_WORTHWHILE, errors * trial.record.gain_se) if strict else 0
+            needed = max(_WORTHWHILE, errors * trial.record.gain_se) if searched else 0
+            if 0 < trial.record.gain <= needed and mendings and self._harm() > HARMLESS:
+                needed, mendings = 0, mendings - 1
             if not trial.record.gain > needed:
                 self.stopped = "a further round gained nothing significant on held-out rows"
                 if trial.cramped:

@@ -5,17 +5,16 @@ import numpy as np
 from fboost.backend import NUMPY, Array
 from fboost.densities.density import Density
 from fboost.fitting.sample import Sample, log_prob
-from fboost.fitting.splines import sharp_columns
+from fboost.fitting.splines import VERY_SHARP, sharp_columns
 from fboost.fitting.univariate import Univariate
 from fboost.space.chart import Chart
 
-_SHARP = 12.0  # a ratio of densities, below which a sampler needs no help
 _SWAPS = 64
 _MIN_ACCEPTANCE = 0.03
 _MIN_WEIGHT = 0.02  # of a component that must be reached
 # A wide component keeps a gap open, for a posterior that lands in it. Any more, and samplers would
 # often step into the gap and diverge.
-_GAP_WEIGHT = 1e-4
+_GAP_WEIGHT = 1e-3
 
 
 def crossable_columns(chart: Chart, sample: Sample, density: Density) -> dict[int, Univariate]:
@@ -24,7 +23,7 @@ def crossable_columns(chart: Chart, sample: Sample, density: Density) -> dict[in
     Elsewhere a spline would only bend a ridge, or press modes against each other's corners.
     """
     standard, rng = chart.standardise(sample), np.random.default_rng(0)
-    found, sharp = {}, sharp_columns(standard.without_outliers(), least=_SHARP)
+    found, sharp = {}, sharp_columns(standard.without_outliers(), least=VERY_SHARP)
     rows = (
         standard.rows[standard.draw(min(len(standard), 4000), rng)].astype(float) if sharp else None
     )

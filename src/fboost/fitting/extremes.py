@@ -18,6 +18,8 @@ _LEAST_EXCESS = 0.01  # of that variance, which a tail may always have past its 
 # In distances of the farthest row. No draw passes the first if the column has a variance, and
 # otherwise no more than two rows' share passes the second.
 _STRAY, _FAR = 3.0, 4.0
+_SUSPECT = 1.3
+_STRAY_RISE = 3.0  # to spare, for draws farther than any that were seen
 # Where knees are tried, in the same distances, and the most rise there for the sake of the variance.
 _PLACES = (2.0, 18), (1.4, 3), (1.0, 2)
 _INNER_ROWS, _INNER_RISE = 8, 1  # the last resort: a gentle knee, with this many rows past it
@@ -60,11 +62,29 @@ class _Tails:
         self._farthest = np.abs(seen - self._mean).max(0)
         self._squares = self._squared(drawn)
         # A few very far draws are a sign of farther ones, which would hold most of the variance.
-        wide = self._squares.max(0) > (_STRAY * self._farthest) ** 2
-        wide |= self._squares.mean(0) > _VARIANCE * self._variance
-        wide[wide] = [Column(sample, one).tail_index() > _LEAST_INDEX for one in seen.T[wide]]
-        self._wide, self.unsettled = wide, wide | self._is_far(self._squares)
-        self._knees: dict[int, tuple[Array, Array, Array]] = {}
+        reach = np.sqrt(self._squares.max(0)) / self._farthest
+        wide = (reach > _STRAY) | (self._squares.mean(0) > _VARIANCE * self._variance)
+        # Where one column has strays, the others may only have been lucky.
+        doubtful = wide | ((reach > _SUSPECT) & (reach > _STRAY).any())
+        doubtful[doubtful] = [_has_variance(Column(sample, one)) for one in seen.T[doubtful]]
+        self._wide = wide & doubtful
+        self.unsettled = self._wide | self._is_far(self._squares)
+        size = sample.effective_size
+        low, lower, higher, high = sample.quantiles(
+            [2 / size, 8 / size, 1 - 8 / size, 1 - 2 / size]
+        )
+        self._lengths = (
+            np.maximum([lower - low, high - higher], 1e-3 * np.ptp(self._ends, axis=0)) / 2
+        )
+        places = self.places(_STRAY)
+        self._knees = {
+            int(at): (
+                places[:, at],
+                self._lengths[:, at],
+                _STRAY_RISE * (places != self._ends)[:, at],
+            )
+            for at in self._free[doubtful]
+        }
 
     def places(self, distance: float) -> Array:
         """In standardised rows (2, d): this many times as far as the farthest row, or the ends."""
@@ -77,7 +97,7 @@ class _Tails:
         """At these places (2, d), in the columns that knees further out did not settle."""
         if not self.unsettled.any():
             return
-        free, count, size = self._free, len(self._drawn), self._sample.effective_size
+        free, count = self._free, len(self._drawn)
         past = np.stack([self._drawn < places[0], self._drawn > places[1]])[:, :, free]
         past &= self.unsettled
         moving = past.any((0, 2))
@@ -90,10 +110,6 @@ class _Tails:
         clipped = (self._squares[moving] - at_knees[:, None]).clip(0) * past
         room = count * _VARIANCE * self._variance - self._squares.sum(0) + clipped.sum((0, 1))
         allowed = np.maximum(room / 2, count * _LEAST_EXCESS * self._variance)
-        low, lower, higher, high = self._sample.quantiles(
-            [2 / size, 8 / size, 1 - 8 / size, 1 - 2 / size]
-        )
-        lengths = np.maximum([lower - low, high - higher], 1e-3 * np.ptp(self._ends, axis=0)) / 2
         rises, squares = np.zeros((2, len(free))), self._squares[moving] * past
         for rise in _RISES:
             strays = self._wide & (squares.max(1, initial=0) > (_STRAY * self._farthest) ** 2)
@@ -102,9 +118,9 @@ class _Tails:
             if not failing.any():
                 break
             # The next stray may be farther than any of these.
-            rises = np.maximum(rises, failing * rise + strays)
+            rises = np.maximum(rises, failing * rise + _STRAY_RISE * strays)
             for column, own in zip(free[rises.any(0)], rises.T[rises.any(0)], strict=True):
-                self._knees[int(column)] = places[:, column], lengths[:, column], own
+                self._knees[int(column)] = places[:, column], self._lengths[:, column], own
             squares = (
                 self._squared(Knees.at(self._knees, rows.shape[1]).inverse(NUMPY, rows.T).T) * past
             )
@@ -125,3 +141,9 @@ class _Tails:
     def _squared(self, rows: Array) -> Array:
         """Distances from the rows' mean, in the user's coordinates."""
         return (self._values(rows) - self._mean) ** 2
+
+
+def _has_variance(column: Column) -> bool:
+    """By the power of its tail, or because no one row holds much of it."""
+    squares = column.shares * (column.values - column.shares @ column.values) ** 2
+    return squares.max() < 0.1 * squares.sum() or column.tail_index() > _LEAST_INDEX

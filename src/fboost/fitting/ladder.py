@@ -29,8 +29,10 @@ _PRICE, _PRICE_OF_A_COLUMN, _PRICE_OF_A_WARP = 0.002, 1e-5, 0.004
 class _Warped:
     """Some rows after their warps, of whose columns a mixture models those in the mask `own`."""
 
-    def __init__(self, sample: Sample, warps: Warps, own: Array, rng: np.random.Generator) -> None:
-        self._warps, self._own, self._rng = warps, own, rng
+    def __init__(
+        self, sample: Sample, warps: Warps, own: Array, births: bool, rng: np.random.Generator
+    ) -> None:
+        self._warps, self._own, self._births, self._rng = warps, own, births, rng
         whole = warped(sample, warps).without_outliers()
         self._mean, self._covariance = shrunk_moments(whole)
         self._sample = replace(whole, rows=whole.rows[:, own])
@@ -44,7 +46,7 @@ class _Warped:
         if dim > MAX_DIM:
             return WideFitter(self._sample.at_most(_MAX_CELLS // dim, self._rng))
         rows = min(_MAX_ROWS, 2 * _MAX_CELLS // (dim + 1) ** 2)
-        return ModeFitter(self._sample.at_most(rows, self._rng))
+        return ModeFitter(self._sample.at_most(rows, self._rng), self._births)
 
     def refit(self, components: Components) -> Components:
         return self.gaussian if len(components.counts) == 1 else self.fitter.refit(components)
@@ -131,7 +133,7 @@ class Ladder:
     def _warp(self, sample: Sample, warps: Warps | None = None) -> _Warped:
         if warps is None:
             warps = self._fit_warps(sample, self._rng) if self.is_warped else ()
-        return _Warped(sample, warps, ~self.gaussian_columns, self._rng)
+        return _Warped(sample, warps, ~self.gaussian_columns, not self._looks_gaussian, self._rng)
 
     def _distinct(self, rung: Candidate[Components]) -> list[Components]:
         """Folds' mixtures differ enough to be worth averaging; their lone Gaussians do not."""

@@ -1,4 +1,4 @@
-"""The masses of separate modes, which a round of boosting must not spoil."""
+"""The masses of separate modes and of tails, which a round of boosting must not spoil."""
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -9,12 +9,15 @@ from fboost.densities.boosted import Boosted, cap
 from fboost.densities.gaussian import GaussianMixture
 from fboost.fitting.mixtures import MAX_DIM, Components
 from fboost.fitting.modes import ModeFitter, WideFitter
-from fboost.fitting.sample import Sample, draw, log_prob, relative_weights
+from fboost.fitting.sample import Sample, draw, log_prob
 from fboost.fitting.splines import sharp_columns
 
 _ROWS, _DRAWS = 4000, 16_384
 # The share of a component's rows that another claims, below which they are separate modes.
 _OVERLAP, _OVERLAP_IN_A_COLUMN = 0.02, 0.1
+# A tail counts too, by its column's sd: what a relative error is worth, and the least that counts.
+_MASS_OF_A_SPREAD, _FREE_SPREAD = 0.15, 0.04
+_STEADY = 0.03  # the most of a variance that one row may hold, if it is to be compared
 HARMLESS = 0.003  # a shift of mass that the draws can hardly measure
 
 
@@ -33,18 +36,25 @@ class Modes:
             for index, owned in enumerate(self._ownership(some.rows))
         ]
         self._masses = self._membership(sample.rows) @ sample.shares
+        self._ends, self._mean = (
+            (sample.rows.min(0), sample.rows.max(0)),
+            sample.shares @ sample.rows,
+        )
+        squares = sample.shares[:, None] * (sample.rows - self._mean) ** 2
+        self._variance = np.where(squares.max(0) < _STEADY * squares.sum(0), squares.sum(0), np.nan)
 
     def harm(self, rows: Array, before: Array, after: Array) -> float:
         """How much further from the rows' the worst mass is, under one set of log-weights of these
         draws than under another."""
-        if all(len(groups) == 1 for groups in self._groups):
-            return 0.0
-        membership = self._membership(rows)
-        old, new = (
-            np.abs(np.average(membership, 1, relative_weights(log_weights)) - self._masses).max()
-            for log_weights in (before, after)
-        )
-        return float(new - old)
+        membership, squares = self._membership(rows), (rows.clip(*self._ends) - self._mean) ** 2
+
+        def errors(log_weights: Array) -> Array:
+            shares = softmax(log_weights.astype(float))
+            spreads = 0.5 * np.abs(np.nan_to_num(np.log(shares @ squares / self._variance)))
+            spread = _MASS_OF_A_SPREAD * max(spreads.max(), _FREE_SPREAD)
+            return np.array([np.abs(membership @ shares - self._masses).max(), spread])
+
+        return float((errors(after) - errors(before)).max())
 
     def are_spoilt(self, fit: Boosted, rng: np.random.Generator) -> bool:
         """By a fit's factors, on fresh draws."""

@@ -1,6 +1,7 @@
 """Modes that splitting components would miss: narrow ones, and those in very many columns."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -23,16 +24,23 @@ _MIN_ROWS = 12  # of a wide mixture's component
 class ModeFitter(MixtureFitter):
     """EM that also starts a component wherever rows crowd into a narrow window along an axis."""
 
-    def __init__(self, sample: Sample) -> None:
+    def __init__(self, sample: Sample, births: bool = True) -> None:
         super().__init__(sample)
+        self._sample, self._births = sample, _MAX_BIRTHS * births
+
+    @cached_property
+    def _views(self) -> list[tuple[Array, Column]]:
+        """Each axis, and the rows along it."""
+        sample = self._sample
         slanted = peaked_axis(sample) / np.sqrt(np.diag(sample.moments()[1]))
-        self._sample, self._axes = sample, np.vstack([np.eye(sample.dim), slanted])
-        self._columns = [Column(sample, sample.rows @ axis) for axis in self._axes]
+        return [
+            (axis, Column(sample, sample.rows @ axis)) for axis in (*np.eye(sample.dim), slanted)
+        ]
 
     def grow(self, components: Components, rng: np.random.Generator) -> Components:
         """By births if there are any, and else by splits."""
         grown = components
-        for _ in range(_MAX_BIRTHS * (len(components.counts) <= _MAX_COMPONENTS)):
+        for _ in range(self._births * (len(components.counts) <= _MAX_COMPONENTS)):
             if (more := self._born(grown)) is None:
                 break
             grown = more
@@ -66,7 +74,7 @@ class ModeFitter(MixtureFitter):
     def _born(self, components: Components) -> Components | None:
         counts, means, covariances = components
         best, newborn = SCAN_LIMIT, None
-        for axis, column in zip(self._axes, self._columns, strict=True):
+        for axis, column in self._views:
             widths = np.sqrt(covariances @ axis @ axis)[:, None]
             along = Univariate(counts[:, None] / counts.sum(), means @ axis[:, None], widths)
             nats, window, excess = column.scan(along.cdf, _CONTRAST)

@@ -11,8 +11,8 @@ from fboost.backend import NUMPY, Array
 from fboost.densities.autoregressive import LOG_SCALE_LIMIT, Autoregressive, Pass
 from fboost.densities.classifiers import ACTIVATIONS
 from fboost.densities.density import LOG_SQRT_2PI, Density
-from fboost.densities.warped import Warps, through
 from fboost.densities.gaussian import Gaussian
+from fboost.densities.warped import Warps, through
 from fboost.fitting.covariance import shrunk_moments
 from fboost.fitting.descent import Descent, Parameters, Schedule
 from fboost.fitting.sample import Sample, log_prob, single

@@ -14,6 +14,7 @@ _FALSE_ALARMS = 1e-3  # of each test
 _NEGLIGIBLE_KL = 0.002
 _SCANNED_ROWS = 20_000
 _STARTS, _SLABS = 48, (0.4, 0.3, 0.2, 0.15, 0.1, 0.1)
+_WILD = 10.0  # standard units
 _BINS = 8  # of one column, over which another's mean and variance are compared
 _MIN_ROWS = 300  # independent ones, below which no column can be shown to be Gaussian
 
@@ -58,6 +59,8 @@ def looks_gaussian(sample: Sample) -> bool:
 
 def gaussian_columns(sample: Sample) -> Array:
     """Which columns look Gaussian alone, and like a linear regression on all the others."""
+    # A wild row says nothing against the columns in which it is ordinary.
+    wild, sample = (np.abs(sample.rows) > _WILD).any(0), sample.without_outliers()
     shares, dim, size = sample.shares, sample.dim, sample.effective_size
     if dim == 1 or size < max(_MIN_ROWS, 3 * dim):
         return np.zeros(dim, bool)
@@ -66,7 +69,7 @@ def gaussian_columns(sample: Sample) -> Array:
     left = _standard(replace(sample, rows=plain @ np.linalg.inv(correlation)))
     both = np.hstack([plain, left])
     odd = _stand_out(np.square(_skew_and_kurtosis(both, shares)).sum(0) / 2, 2, size)
-    odd = odd.reshape(2, dim).any(0)
+    odd = odd.reshape(2, dim).any(0) | wild
     if not odd.all():
         tied = _stand_out(_dependence(sample, left), 2 * (_BINS - 1), size)
         odd |= tied.any(0) | tied.any(1)

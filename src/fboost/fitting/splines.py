@@ -20,7 +20,8 @@ _REACH = 5.5  # the normal score past which a spline is straight
 _DRAWS = 20_000
 _LEVELS = np.array([0.001, *np.arange(0.025, 1, 0.025), 0.999])
 _MASS_SLIP, _TAIL_SLIP = 0.012, 2.0  # as a share, and as a ratio of far quantiles
-_SHARP = 5.0  # a ratio of densities
+# Ratios of densities, past which a bend needs a spline before it, and then a network or a sampler.
+_SHARP, VERY_SHARP = 5.0, 12.0
 
 
 def gaussianising(mixtures: dict[int, Univariate], dim: int) -> Spline:

@@ -87,14 +87,14 @@ class Column:
 
     def tail_index(self) -> float:
         """Hill's estimate of the power at which the heavier tail falls."""
-        mass = min(1.5 / math.sqrt(self.size), 0.25)
-        low, median, high = self.quantiles([mass, 0.5, 1 - mass])
-        excesses = [
-            self.shares @ np.log(np.maximum((self.values - median) / (edge - median), 1))
-            for edge in (low, high)
-            if edge != median
-        ]
-        return mass / max([*excesses, 1e-300])
+        ranks = np.arange(1, max(3, min(1.5 * math.sqrt(self.size), self.size / 4)))
+        masses, median, heaviest = (ranks - 0.5) / self.size, self.quantiles(0.5), 1e-300
+        for levels in (masses, 1 - masses):
+            logs = np.log(np.abs(self.quantiles(levels) - median) + 1e-300)
+            spacings = -np.diff(logs) * ranks[:-1]
+            # Under a power law these are alike. The step from a slab down to a spike is not.
+            heaviest = max(heaviest, np.minimum(spacings, 8 * np.median(spacings)).mean())
+        return 1 / heaviest
 
     def bins(self, count: int, cuts: Array = ()) -> Bins:
         """They narrow to single rows in the tails, and are cut at these values too."""
