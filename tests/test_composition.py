@@ -114,6 +114,33 @@ def test_mix_is_exact_and_serves_as_a_prior(host, fitted):
     )
 
 
+def test_a_mixture_lives_on_the_union_of_its_supports(host):
+    rng, constraints = np.random.default_rng(0), host.constraints
+    positive = host.Boosted.fit(rng.gamma(3, size=500), support=constraints.positive)
+    negative = host.Boosted.fit(-1 - rng.gamma(3, size=500), support=constraints.less_than(-1.0))
+    for other, below in ((host.dist.Normal(-2.0, 1.0), stats.norm.cdf(2) / 2), (negative, 0.5)):
+        q, x = host.api.mix([positive, other]), np.array([-3.0, 2.0])
+        expected = np.logaddexp(log_prob(host, positive, x), log_prob(host, other, x)) - np.log(2)
+        np.testing.assert_allclose(log_prob(host, q, x), expected, atol=1e-4)
+        assert (draws(host, q, 20_000) < 0).mean() == pytest.approx(below, abs=0.012)
+        assert np.isfinite(host.gradient(q.log_prob, x)).all()
+        assert host.numpy(q.support.check(host.array(x))).all()
+
+
+def test_an_angle_mixes_with_a_von_mises(host):
+    angles = np.random.default_rng(0).vonmises(2, 4, 500)
+    q = host.Boosted.fit(angles, support=host.api.periodic(-np.pi, np.pi))
+    mixed = host.api.mix([q, host.dist.VonMises(host.array(0.0), host.array(1.0))])
+    assert mass(host, mixed, (-10, 10)) == pytest.approx(1, abs=0.01)
+
+
+def test_supports_of_different_dimension_are_not_mixed(pyro_host):
+    rows = np.random.default_rng(0).dirichlet([2, 3, 4], 200)
+    q = pyro_host.Boosted.fit(rows, support=pyro_host.constraints.simplex)
+    with pytest.raises(ValueError, match=r"supports differ.*simplex.*Normal"):
+        pyro_host.api.mix([q, pyro_host.dist.Normal(pyro_host.array([0] * 3), 1.0)])
+
+
 def test_what_cannot_be_mixed(pyro_host, fitted_in):
     mix, q = pyro_host.api.mix, curved(pyro_host)
     renamed = pyro_host.Boosted.fit(

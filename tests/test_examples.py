@@ -75,3 +75,12 @@ def test_the_benchmark_reads_a_folder(tmp_path, capsys):
     )
     assert ours["loglik"] == pytest.approx(gaussian["loglik"], abs=0.01)
     assert "fboost_pyro against zuko_maf: fit" in capsys.readouterr().out
+
+
+def test_the_benchmark_of_priors_knows_the_conjugate_answer():
+    import posteriors
+
+    gaussian = next(posteriors.built_in(0))
+    exact = gaussian.updated(0, 4.0, 1.0)
+    np.testing.assert_allclose(exact.mean, 2 * 0.7 ** np.arange(6), atol=0.02)
+    np.testing.assert_allclose(exact.sd, np.sqrt(1 - 0.49 ** np.arange(6) / 2), atol=0.02)

@@ -72,6 +72,50 @@ def test_an_autocorrelated_chain_is_not_memorised(host):
     assert log_prob(host, host.Boosted.fit(chain), fresh).mean() > gaussian - 0.03
 
 
+@pytest.mark.parametrize(("steps", "walkers"), [(1500, 2), (300, 32), (15, 400)])
+def test_interleaved_walkers_give_the_fit_of_consecutive_ones(host, steps, walkers):
+    noise = np.random.default_rng(0).standard_normal((steps + 200, walkers, 4))
+    chains = signal.lfilter([np.sqrt(1 - 0.97**2)], [1, -0.97], noise, axis=0)[200:]
+    with pytest.raises(ValueError, match=r"reshape\(-1, 4\)"):
+        host.Boosted.fit(chains)
+    fresh = noise[:200].reshape(-1, 4)
+    interleaved, consecutive = (
+        log_prob(host, host.Boosted.fit(rows.reshape(-1, 4)), fresh)
+        for rows in (chains, chains.swapaxes(0, 1))
+    )
+    np.testing.assert_allclose(interleaved, consecutive, atol=1e-4)
+    assert (stats.norm.logpdf(fresh).sum(1) - interleaved).mean() < 0.25
+
+
+DERIVED = {
+    "tilt": lambda a, b, c: 1 - 2 / (52 + 2 * a),
+    "product": lambda a, b, c: a * b,
+    "angle": lambda a, b, c: np.arctan2(a, b),
+    "larger": lambda a, b, c: np.maximum(a, b),
+    "radius": lambda a, b, c: np.sqrt(a * a + b * b + c * c),
+    "centred": lambda a, b, c: a + np.exp(b) * c,
+}
+
+
+@pytest.mark.parametrize("name", DERIVED)
+@pytest.mark.parametrize("write", [float, np.float32, lambda value: float(f"{value:.6g}")])
+def test_a_derived_column_is_refused_with_the_sites_that_work(host, name, write):
+    data = dict(zip("abcd", np.random.default_rng(0).normal(size=(4, 3000)), strict=True))
+    data[name] = DERIVED[name](data["a"], data["b"], data["c"])
+    data = {key: np.array([write(value) for value in values]) for key, values in data.items()}
+    with pytest.raises(ValueError, match=rf"{name}: a function of a.*sites=\['a', 'b', 'c', 'd'\]"):
+        host.Boosted.fit(data)
+
+
+@pytest.mark.parametrize("width", [1e-2, 1e-4])
+def test_a_thin_ridge_with_real_width_is_fitted(host, width):
+    first, noise = np.random.default_rng(0).normal(size=(2, 6000))
+    rows = np.column_stack([first, first + 0.1 * first**2 + width * noise])
+    log_density = stats.norm.logpdf([first, noise]).sum(0) - np.log(width)
+    q = host.Boosted.fit(rows[:3000])
+    assert (log_density - log_prob(host, q, rows))[3000:].mean() < 0.02
+
+
 @pytest.mark.parametrize(
     "arrange", [np.sort, lambda rows: rows[np.argsort(rows > -1, kind="stable")]]
 )
@@ -184,6 +228,7 @@ def test_a_column_beyond_float32(pyro_host, numpyro_host):
         ({"a": [[1.0, 2.0], [3.0]]}, {}, "differ in length"),
         (RNG.normal(size=(8, 12)), {}, "8 rows are too few for 12 columns"),
         (RNG.normal(size=(4, 50, 2)), {}, "Reshape chains"),
+        ({"a": RNG.normal(size=(4, 500))}, {}, "chains and draws.*reshape"),
         (np.zeros((2, 1001)), {}, "limit of 1,000"),
         (A, {"weights": B}, "not negative"),
         (A, {"weights": np.zeros(200)}, "zero"),

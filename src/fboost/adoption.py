@@ -44,9 +44,11 @@ class HostDistribution(Source):
             self.support = distribution.support
         except NotImplementedError:  # torch's default, which zuko's flows keep
             self.support = None
+        if _is_von_mises(distribution):
+            self.support = host.constraints.interval(-math.pi, math.pi)
 
     def regions(self) -> tuple[Region, ...]:
-        if is_von_mises(self.distribution):
+        if _is_von_mises(self.distribution):
             return (periodic(-math.pi, math.pi),) * math.prod(self.shape)
         return read_support(self.host, self.support, self.shape, "the distribution")
 
@@ -70,7 +72,7 @@ class HostDistribution(Source):
             return False
 
 
-def is_von_mises(distribution: Any) -> bool:
+def _is_von_mises(distribution: Any) -> bool:
     """torch declares it real, where its density repeats for ever."""
     while type(distribution).__name__ in ("Independent", "ExpandedDistribution"):
         distribution = distribution.base_dist

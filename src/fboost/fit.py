@@ -18,7 +18,7 @@ from fboost.records import Record
 from fboost.report import Report
 from fboost.space.chart import Chart
 from fboost.space.frame import Frame
-from fboost.space.layout import Layout, spans
+from fboost.space.layout import Layout, Site, spans
 
 _FRAME_ROWS = 20_000
 
@@ -43,24 +43,20 @@ class Fit(Record):
     ) -> Self:
         """With frames that suit the sample, whose rows are in the user's coordinates."""
         sample = sample.at_most(_FRAME_ROWS, np.random.default_rng(0))
-        crossable, site_frames = crossable_columns(chart, sample, density), []
+        crossable = crossable_columns(chart, sample, density)
 
         def spline(free: slice) -> Spline | None:
-            own = {
-                at - free.start: one
-                for at, one in crossable.items()
-                if free.start <= at < free.stop
-            }
+            places = enumerate(range(free.start, free.stop))
+            own = {index: crossable[place] for index, place in places if place in crossable}
             return gaussianising(own, free.stop - free.start) if own else None
 
-        freedoms = spans(sum(region.freedom for region in site.regions) for site in layout.sites)
-        for (site, span), free in (
-            zip(layout.site_columns(), freedoms, strict=True) if layout.named else ()
-        ):
+        def site_frame(site: Site, span: slice, free: slice) -> Frame:
             part = replace(sample, rows=sample.rows[:, span])
-            site_frames.append(
-                Frame.fitted(Chart.fitted(site.regions, part), part, site.shape, spline(free))
-            )
+            return Frame.fitted(Chart.fitted(site.regions, part), part, site.shape, spline(free))
+
+        freedoms = spans(sum(region.freedom for region in site.regions) for site in layout.sites)
+        pairs = zip(layout.site_columns(), freedoms, strict=True)
+        site_frames = [site_frame(site, span, free) for (site, span), free in pairs if layout.named]
         frame = Frame.fitted(chart, sample, layout.event_shape, spline(slice(0, chart.freedom)))
         return cls(layout, frame, tuple(site_frames), density, report, needs_float64)
 

@@ -210,7 +210,7 @@ class Fitter:
     @cached_property
     def _modes(self) -> Modes:
         rng = np.random.default_rng([self._seed, 3])
-        return Modes((self._train + self._held).at_most(_CHART_ROWS, rng), rng)
+        return Modes((self._train + self._held).at_most(_CHART_ROWS, rng), rng, self._auto)
 
     @cached_property
     def _final_base(self) -> Density:

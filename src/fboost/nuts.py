@@ -11,7 +11,7 @@ from fboost.host import Host
 
 _MAX_CHAINS = 2048
 _WARMUP = 15
-_MAX_DEPTH = 6
+_MAX_DEPTH = 7
 
 
 def nuts_draws(host: Host, density: Density, count: int, rng: np.random.Generator) -> Array:

@@ -18,7 +18,8 @@ from fboost.fit import Fit
 from fboost.fitting.sample import log_prob
 from fboost.records import External, Record, find, is_array
 
-FORMAT_VERSION = 2  # adds kinds of record to format 1, whose files need no migration
+# Each format only adds kinds of record, and fields with a default, so none needs a migration.
+FORMAT_VERSION = 3
 
 
 def save(fit: Fit, path: str | os.PathLike[str]) -> None:

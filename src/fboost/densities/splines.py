@@ -76,7 +76,7 @@ class Spline(Warp):
 
 
 class Knees(Spline):
-    """The identity between each column's two knees. Past those it steepens, which draws tails in."""
+    """The identity between each column's two knees. Past those it steepens, to draw tails in."""
 
     @classmethod
     def at(cls, knees: dict[int, tuple[Array, Array, Array]], dim: int) -> Self:

@@ -51,7 +51,7 @@ def choose_base(
         given, gaussian = np.arange(dim), plain.gaussian_columns
         warps = column_warps(train.at_most(_MAX_WARP_ROWS, rng), chart.heavy)
         views = ((), given), ((), given[::-1]), (warps, tree)
-        contest.train_networks([View(*view, gaussian) for view in views])
+        contest.train_networks([View(first, order, gaussian) for first, order in views])
     return contest.winner()
 
 

@@ -92,7 +92,7 @@ class Contest:
             mixtures = [
                 rung
                 for ladder in self._ladders
-                for rung in ladder.rungs[: max(1, np.argmax(ladder.scores))]
+                for rung in ladder.rungs[: max(1, int(np.argmax(ladder.scores)))]
             ]
         return self.blend(self._jury.select([*mixtures, *self._networks]))
 

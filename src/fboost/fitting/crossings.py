@@ -5,11 +5,12 @@ import numpy as np
 from fboost.backend import NUMPY, Array
 from fboost.densities.density import Density
 from fboost.fitting.sample import Sample, log_prob
-from fboost.fitting.splines import VERY_SHARP, sharp_columns
+from fboost.fitting.splines import sharp_columns
 from fboost.fitting.univariate import Univariate
 from fboost.space.chart import Chart
 
-_SWAPS = 64
+_SHARP = 12.0  # a ratio of densities, below which a sampler needs no help
+_ROWS, _SWAPS = 4000, 64
 _MIN_ACCEPTANCE = 0.03
 _MIN_WEIGHT = 0.02  # of a component that must be reached
 # A wide component keeps a gap open, for a posterior that lands in it. Any more, and samplers would
@@ -23,10 +24,8 @@ def crossable_columns(chart: Chart, sample: Sample, density: Density) -> dict[in
     Elsewhere a spline would only bend a ridge, or press modes against each other's corners.
     """
     standard, rng = chart.standardise(sample), np.random.default_rng(0)
-    found, sharp = {}, sharp_columns(standard.without_outliers(), least=VERY_SHARP)
-    rows = (
-        standard.rows[standard.draw(min(len(standard), 4000), rng)].astype(float) if sharp else None
-    )
+    found, sharp = {}, sharp_columns(standard.without_outliers(), least=_SHARP)
+    rows = standard.rows[standard.draw(min(len(standard), _ROWS), rng)].astype(float)
 
     def log_density(points: Array) -> Array:
         values, log_jacobian = chart.constrain(NUMPY, points)
@@ -37,11 +36,8 @@ def crossable_columns(chart: Chart, sample: Sample, density: Density) -> dict[in
         pairs = np.stack([rng.choice(some, _SWAPS), rng.choice(others, _SWAPS)])
         swapped = pairs.copy()
         swapped[:, :, column] = pairs[::-1, :, column]
-        before, after = (
-            log_density(np.stack([pairs, swapped]).reshape(-1, standard.dim))
-            .reshape(2, 2, -1)
-            .sum(1)
-        )
+        both = np.stack([pairs, swapped]).reshape(-1, standard.dim)
+        before, after = log_density(both).reshape(2, 2, _SWAPS).sum(1)
         return float(np.exp(np.minimum(np.nan_to_num(after - before), 0)).mean())
 
     for column, mixture in sharp.items():
@@ -49,9 +45,7 @@ def crossable_columns(chart: Chart, sample: Sample, density: Density) -> dict[in
         shares = np.bincount(labels) / len(labels)
         main = rows[labels == shares.argmax()]
         parts = (rows[labels == label] for label in np.flatnonzero(shares > _MIN_WEIGHT))
-        if len(shares) > 1 and all(
-            acceptance(column, part, main) > _MIN_ACCEPTANCE for part in parts
-        ):
+        if all(acceptance(column, part, main) > _MIN_ACCEPTANCE for part in parts):
             weights, centres, widths, degrees = mixture
             found[column] = Univariate(
                 np.vstack([weights * (1 - _GAP_WEIGHT), _GAP_WEIGHT]),

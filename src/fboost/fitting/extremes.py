@@ -20,23 +20,25 @@ _LEAST_EXCESS = 0.01  # of that variance, which a tail may always have past its 
 _STRAY, _FAR = 3.0, 4.0
 _SUSPECT = 1.3
 _STRAY_RISE = 3.0  # to spare, for draws farther than any that were seen
-# Where knees are tried, in the same distances, and the most rise there for the sake of the variance.
+# Where knees are tried, in the same distances, and the most rise there for the variance.
 _PLACES = (2.0, 18), (1.4, 3), (1.0, 2)
 _INNER_ROWS, _INNER_RISE = 8, 1  # the last resort: a gentle knee, with this many rows past it
 _NEGLIGIBLE_LOSS = 0.002  # nats a row
 
 
 def held_in_range(
-    density: Density, chart: Chart, sample: Sample, rng: np.random.Generator
+    density: Density, chart: Chart, sample: Sample, trusted: bool, rng: np.random.Generator
 ) -> Density:
     """With a knee in each tail that has too much variance, or too many draws far past the rows.
 
     Each knee is as far out and as gentle as will do. Between them the density is unchanged, so no
-    ridge or mode moves.
+    ridge or mode moves. A `trusted` density is so simple that its tails are a better guess than the
+    rows' own, unless the two differ by more than chance.
     """
     if not len(chart.unbounded_columns()[0]):
         return density
-    tails = _Tails(chart, sample, draw(density, min(_DRAWS, _DRAWN_CELLS // density.dim), rng))
+    drawn = draw(density, min(_DRAWS, _DRAWN_CELLS // density.dim), rng)
+    tails = _Tails(chart, sample, drawn, trusted)
     for distance, most in _PLACES:
         tails.try_knees(tails.places(distance), most)
     outer = tails.around(density)
@@ -52,7 +54,7 @@ def held_in_range(
 class _Tails:
     """Rows beside a fit's draws. Arrays (2, c) hold both tails of each unbounded column."""
 
-    def __init__(self, chart: Chart, sample: Sample, drawn: Array) -> None:
+    def __init__(self, chart: Chart, sample: Sample, drawn: Array, trusted: bool) -> None:
         self._chart, self._sample, self._drawn = chart, sample, drawn
         self._free, self._flat = chart.unbounded_columns()
         self._ends = np.stack([sample.rows.min(0), sample.rows.max(0)]).astype(float)
@@ -66,6 +68,9 @@ class _Tails:
         wide = (reach > _STRAY) | (self._squares.mean(0) > _VARIANCE * self._variance)
         # Where one column has strays, the others may only have been lucky.
         doubtful = wide | ((reach > _SUSPECT) & (reach > _STRAY).any())
+        if trusted:
+            error = np.sqrt(sample.shares @ (seen - self._mean) ** 4 / sample.effective_size)
+            doubtful &= self._squares.mean(0) > self._variance + 2 * error
         doubtful[doubtful] = [_has_variance(Column(sample, one)) for one in seen.T[doubtful]]
         self._wide = wide & doubtful
         self.unsettled = self._wide | self._is_far(self._squares)
@@ -146,4 +151,4 @@ class _Tails:
 def _has_variance(column: Column) -> bool:
     """By the power of its tail, or because no one row holds much of it."""
     squares = column.shares * (column.values - column.shares @ column.values) ** 2
-    return squares.max() < 0.1 * squares.sum() or column.tail_index() > _LEAST_INDEX
+    return squares.max() < 0.05 * squares.sum() or column.tail_index() > _LEAST_INDEX

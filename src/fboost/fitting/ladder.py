@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from fboost.backend import Array
 from fboost.densities.density import Density
 from fboost.densities.gaussian import Gaussian, LinearGaussian
-from fboost.densities.warped import Warps, through
+from fboost.densities.splines import Spline
+from fboost.densities.warped import Bend, Warps, through
 from fboost.fitting.covariance import shrunk_moments
 from fboost.fitting.jury import Candidate, Jury
 from fboost.fitting.mixtures import MAX_COMPONENTS, MAX_DIM, Components, join
@@ -72,7 +74,9 @@ class Ladder:
         self._warps = fit_warps(jury.train, rng)
         self.is_warped = bool(self._warps)
         everything = warped((jury.train + jury.held).at_most(_MAX_ROWS, rng), self._warps)
-        self._looks_gaussian = looks_gaussian(everything)
+        # A spline makes any residual look Gaussian, even that of a bend in the wrong order.
+        masked = (Bend, Spline) in pairwise(map(type, self._warps))
+        self._looks_gaussian = not masked and looks_gaussian(everything)
         self.gaussian_columns = np.zeros(everything.dim, bool)
         if not self._looks_gaussian and not (found := gaussian_columns(everything)).all():
             self.gaussian_columns = found
@@ -122,7 +126,11 @@ class Ladder:
         """Some rungs as one density, which has seen `more` rows as well as its own."""
         whole, crossed, parts = self._whole, len(self._folds) > 1, []
         if len(more):
-            whole = self._warp(self._jury.train + more, None if crossed else self._warps)
+            # Components are refitted under their own warps, and a bend is slow to fit again.
+            kept = not crossed and (
+                set(shares) != {self.rungs[0]} or Bend in map(type, self._warps)
+            )
+            whole = self._warp(self._jury.train + more, self._warps if kept else None)
         for rung, share in shares.items():
             # Folds share one warp, since each would cost as much again to evaluate.
             members = self._distinct(rung)

@@ -18,13 +18,19 @@ _OVERLAP, _OVERLAP_IN_A_COLUMN = 0.02, 0.1
 # A tail counts too, by its column's sd: what a relative error is worth, and the least that counts.
 _MASS_OF_A_SPREAD, _FREE_SPREAD = 0.15, 0.04
 _STEADY = 0.03  # the most of a variance that one row may hold, if it is to be compared
+_LUCK = 0.02
 HARMLESS = 0.003  # a shift of mass that the draws can hardly measure
 
 
 class Modes:
     """The rows' separate modes: those of a quick mixture, and those of each sharp column."""
 
-    def __init__(self, sample: Sample, rng: np.random.Generator) -> None:
+    def __init__(self, sample: Sample, rng: np.random.Generator, close: bool = False) -> None:
+        """If the base is `close` to the rows, each column's sd is watched too.
+
+        Any other base has a mass right only by luck, so a round may miss it by as much as chance.
+        """
+        self._limit = 2 * HARMLESS if close else _LUCK + sample.effective_size**-0.5
         some = sample.without_outliers().at_most(_ROWS, rng)
         fitter = WideFitter(some) if some.dim > MAX_DIM else ModeFitter(some)
         self._components = Components.of(some)
@@ -41,7 +47,9 @@ class Modes:
             sample.shares @ sample.rows,
         )
         squares = sample.shares[:, None] * (sample.rows - self._mean) ** 2
-        self._variance = np.where(squares.max(0) < _STEADY * squares.sum(0), squares.sum(0), np.nan)
+        self._variance = np.where(
+            squares.max(0) < close * _STEADY * squares.sum(0), squares.sum(0), np.nan
+        )
 
     def harm(self, rows: Array, before: Array, after: Array) -> float:
         """How much further from the rows' the worst mass is, under one set of log-weights of these
@@ -63,10 +71,8 @@ class Modes:
         log_base = np.zeros(len(rows))
         if fit.envelope is not None:
             log_base = log_prob(fit.base, rows) - log_prob(fit.envelope, rows)
-        return (
-            self.harm(rows, log_base, log_ratio + cap(NUMPY, log_ratio - fit.ceiling))
-            > 2 * HARMLESS
-        )
+        capped = log_ratio + cap(NUMPY, log_ratio - fit.ceiling)
+        return self.harm(rows, log_base, capped) > self._limit
 
     def _ownership(self, rows: Array) -> list[Array]:
         """For each mixture, each component's share of each row."""

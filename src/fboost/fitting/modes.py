@@ -93,7 +93,7 @@ class ModeFitter(MixtureFitter):
 
 
 class WideFitter:
-    """For many columns: EM with diagonal covariances finds the modes, and then each gets its own."""
+    """For many columns: EM with diagonal covariances finds the modes, then each gets a full one."""
 
     def __init__(self, sample: Sample) -> None:
         self._sample, self._rows = sample, sample.rows.astype(float)

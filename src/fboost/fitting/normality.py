@@ -47,6 +47,11 @@ def looks_gaussian(sample: Sample) -> bool:
             return False
     if dim == 1:
         return not _crowded(sample, plain).any()
+    if (
+        size >= _MIN_ROWS
+        and _stand_out(_dependence(replace(sample, rows=white), white), 2 * (_BINS - 1), size).any()
+    ):
+        return False
     # Whitened by their own moments, few rows have radii that are more alike than chi-squared.
     radii = ndtri(chdtr(dim, squared_radii).clip(1e-12, 1 - 1e-12))[:, None][:, : size > 10 * dim]
     views = _standard(replace(sample, rows=np.hstack([plain, white[:, 1:], radii])))
@@ -145,12 +150,12 @@ def _crowded(sample: Sample, standard: Array, allowance: float = 0.0) -> Array:
 
 
 def _dependence(sample: Sample, left: Array) -> Array:
-    """What the bins of each column (by row) say of the mean and spread of each residual, in nats."""
+    """The nats that each column's bins (by row) tell of each residual's mean and spread."""
     shares, edges = sample.shares, sample.quantiles(list(np.arange(1, _BINS) / _BINS))
     # Tamed, so that the scores of a heavy-tailed residual are Gaussian too.
     signals = np.hstack([np.tanh(left / 2), np.tanh(left * left / 4)])
     signals = (_standard(replace(sample, rows=signals)) * shares[:, None]).astype(np.float32)
-    bins, gains = sum(sample.rows > edge for edge in edges), 0.0
+    bins, gains = (sample.rows > edges[:, None]).sum(0), np.zeros((sample.dim, 2 * sample.dim))
     for index in range(_BINS):
         inside = (bins == index).astype(np.float32)
         gains = gains + (inside.T @ signals) ** 2 / (2 * shares @ inside + 1e-12)[:, None]

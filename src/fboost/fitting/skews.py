@@ -48,7 +48,7 @@ def fit_skew(column: Column) -> ColumnSkew:
     mean = shares @ values
     sd = np.sqrt(shares @ (values - mean) ** 2) + 1e-9
     start = np.array([-mean / sd, -np.log(sd), 1, 0])
-    plain = ColumnSkew(*start, log_likelihood=-0.5 - np.log(sd) - LOG_SQRT_2PI)
+    plain = ColumnSkew(*start)._replace(log_likelihood=-0.5 - np.log(sd) - LOG_SQRT_2PI)
     # The third and fourth moments tell the gain well enough to spare most columns the search.
     deviates = (values - mean) / sd
     hope = (shares @ deviates**3) ** 2 / 12 + (shares @ deviates**4 - 3) ** 2 / 48
@@ -60,7 +60,7 @@ def fit_skew(column: Column) -> ColumnSkew:
     )
     gain = loss(start, values, shares)[0] - best.fun
     if gain * column.size > _SIGNIFICANT:
-        return ColumnSkew(*best.x, log_likelihood=plain.log_likelihood + gain, gain=gain)
+        return ColumnSkew(*best.x)._replace(log_likelihood=plain.log_likelihood + gain, gain=gain)
     return plain
 
 

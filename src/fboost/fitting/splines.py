@@ -8,7 +8,7 @@ from scipy.special import ndtr, ndtri
 from fboost.backend import NUMPY, Array
 from fboost.densities.density import LOG_SQRT_2PI, Density
 from fboost.densities.splines import Spline, rises
-from fboost.densities.warped import Warped
+from fboost.densities.warped import Warp, Warped
 from fboost.fitting.sample import Sample, draw, single
 from fboost.fitting.univariate import Column, Univariate, fit_univariate, quick_univariate
 from fboost.records import find, rewrite
@@ -20,8 +20,7 @@ _REACH = 5.5  # the normal score past which a spline is straight
 _DRAWS = 20_000
 _LEVELS = np.array([0.001, *np.arange(0.025, 1, 0.025), 0.999])
 _MASS_SLIP, _TAIL_SLIP = 0.012, 2.0  # as a share, and as a ratio of far quantiles
-# Ratios of densities, past which a bend needs a spline before it, and then a network or a sampler.
-_SHARP, VERY_SHARP = 5.0, 12.0
+_SHARP = 5.0  # a ratio of densities
 
 
 def gaussianising(mixtures: dict[int, Univariate], dim: int) -> Spline:
@@ -39,7 +38,8 @@ def calibrated(density: Density, rng: np.random.Generator) -> Density:
     def mend(node: Any) -> Any:
         if not isinstance(node, Warped) or not find(node.warps, Spline):
             return node
-        columns, warps = draw(node.inner, _DRAWS, rng).T, []
+        columns = draw(node.inner, _DRAWS, rng).T
+        warps: list[Warp] = []
         for warp in node.warps[::-1]:
             if type(warp) is Spline and (slipped := _slipped(columns, warp)):
                 warps.append(single(Spline.through(slipped, node.dim)))
@@ -107,22 +107,18 @@ def _knots(
     return knots, risen - risen[middle] + images[middle], log_slopes
 
 
-def sharp_columns(
-    sample: Sample, heavy: Array | None = None, least: float = _SHARP
-) -> dict[int, Univariate]:
-    """The mixture of each column that has a spike, a gap, or a core far narrower than its tails.
+def is_sharp(sample: Sample, least: float = _SHARP) -> Array:
+    """Which columns have a spike, a gap, or a core far narrower than their tails."""
+    return np.array([_sharpness(Column(sample, values)) > least for values in sample.rows.T])
 
-    Given which columns may be `heavy`, it is as close as can be found, and otherwise a quick one.
-    """
-    columns = (Column(sample, values) for values in sample.rows.T)
+
+def sharp_columns(sample: Sample, least: float = _SHARP) -> dict[int, Univariate]:
+    """A quick mixture for each of those."""
     found = {
-        index: (
-            quick_univariate(column) if heavy is None else fit_univariate(column, heavy[index])
-        ).mixture
-        for index, column in enumerate(columns)
-        if _sharpness(column) > least
+        at: quick_univariate(Column(sample, sample.rows[:, at])).mixture
+        for at in np.flatnonzero(is_sharp(sample, least)).tolist()
     }
-    return {index: one for index, one in found.items() if not one.is_gaussian}
+    return {at: one for at, one in found.items() if not one.is_gaussian}
 
 
 def _sharpness(column: Column) -> float:

@@ -11,14 +11,14 @@ from fboost.backend import NUMPY, Array
 from fboost.densities.autoregressive import Autoregressive
 from fboost.densities.density import Density
 from fboost.densities.gaussian import Gaussian, GaussianMixture, LinearGaussian
-from fboost.densities.splines import Knees
+from fboost.densities.splines import Knees, Spline
 from fboost.densities.tails import Contamination
 from fboost.densities.warped import through
 from fboost.fitting.extremes import held_in_range
 from fboost.fitting.jury import Candidate, Jury
 from fboost.fitting.sample import Sample, log_prob, single
 from fboost.fitting.splines import calibrated
-from fboost.records import rewrite
+from fboost.records import find, rewrite
 from fboost.space.chart import Chart
 
 _WIDTH = 0.8  # of the Student-t whose bulk is most like a Gaussian's
@@ -36,7 +36,7 @@ _MIN_ROWS = 200  # independent ones, below which their range says too little
 def contaminated(
     density: Density, shares: Array, widths: Array, everywhere: bool = False
 ) -> Density:
-    """With these Student-t's around each Gaussian, but by default not on simply Gaussian columns."""
+    """With these Student-t's around each Gaussian, by default sparing simply Gaussian columns."""
 
     def add(node: Any) -> Any:
         if isinstance(node, Gaussian | GaussianMixture):
@@ -56,7 +56,7 @@ def contaminated(
 def tail_share(
     jury: Jury, chosen: Sequence[Candidate[Any]], weights: Array, body: Density
 ) -> float:
-    """The share of Student-t's that a blend needs, for rows that it has not seen and rows it has."""
+    """The share of Student-t's that a blend needs, by rows that it has and has not seen."""
 
     def heavy(density: Density) -> Density:
         return contaminated(density, np.ones(1), np.array([_WIDTH]))
@@ -114,4 +114,6 @@ class Tailing:
         density, sample = calibrated(self.added(body), rng), self._sample
         if isinstance(density, Gaussian) or sample.effective_size < _MIN_ROWS:
             return density
-        return held_in_range(density, self._chart, sample.at_most(_MAX_CHECKED, rng), rng)
+        flexible = GaussianMixture, Autoregressive, Spline, Contamination
+        trusted = not any(find(density, kind) for kind in flexible)
+        return held_in_range(density, self._chart, sample.at_most(_MAX_CHECKED, rng), trusted, rng)

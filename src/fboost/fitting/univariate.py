@@ -37,7 +37,7 @@ class Univariate(NamedTuple):
         return len(self.weights) == 1 and self.degrees == math.inf
 
     def log_terms(self, values: Array, variances: Array = 0.0) -> Array:
-        """Each component's share of the density (k, n), over bins with these means and variances."""
+        """Each component's part (k, n) of the density, in bins of these means and variances."""
         squares, degrees = self.squares(values, variances), self.degrees
         terms = -LOG_SQRT_2PI - 0.5 * squares
         if degrees < math.inf:
@@ -113,14 +113,14 @@ class Column:
     ) -> tuple[float, slice, float]:
         """The window of rows that most exceeds its mass under a cdf: by how many nats over all
         rows, which rows, and by what share of them. It has at least `contrast` times that mass."""
-        stride = max(_MIN_WINDOW // 2, len(self.values) // 2000)
+        stride: int = max(_MIN_WINDOW // 2, len(self.values) // 2000)
         edges = np.arange(0, len(self.values), stride)
         if len(edges) < 5:
             return 0.0, slice(0, 0), 0.0
         levels = cdf(self.values[edges])
         # Each length of window starts at every quarter of itself.
         lengths = 2 ** np.arange(1, int(np.log2(len(edges) - 1)))
-        starts = [np.arange(0, len(edges) - length, max(1, length // 4)) for length in lengths]
+        starts = [np.arange(0, len(edges) - length, max(1, int(length) // 4)) for length in lengths]
         first = np.concatenate(starts)
         last = first + np.repeat(lengths, list(map(len, starts)))
         low, high = edges[first], edges[last]

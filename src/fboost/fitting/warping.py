@@ -6,19 +6,19 @@ import numpy as np
 
 from fboost.backend import NUMPY, Array
 from fboost.densities.gaussian import Gaussian
-from fboost.densities.warped import Warps, straighten, through
+from fboost.densities.warped import Warp, Warps, straighten, through
 from fboost.fitting.bends import BendFitter
 from fboost.fitting.orders import scales_first
 from fboost.fitting.sample import Sample, log_prob, single
 from fboost.fitting.skews import ColumnSkew, fit_skew, join_skews
-from fboost.fitting.splines import gaussianising, sharp_columns
+from fboost.fitting.splines import gaussianising, is_sharp, sharp_columns
 from fboost.fitting.univariate import SCAN_LIMIT, Column, Univariate, fit_univariate
 
 _TRIAL_ROWS = 1500
 _MAX_ROWS = 20_000
 _MAX_CELLS = 1_500_000  # rows times columns, of which a fit holds 25 copies
 _HEAVY_POWER = 0.8  # a skew below which hints at polynomial tails
-_DOUBT = 0.05  # nats a row, by which splines before a bend may trail on the trial rows
+_DOUBT = 0.1  # nats a row, within which the trial rows cannot judge splines before a bend
 _SPLINE_GAIN = 0.005  # nats a row over a skew, which extrapolates better and is cheaper
 
 
@@ -41,38 +41,49 @@ class WarpFitter:
     """
 
     def __init__(self, sample: Sample, heavy: Array, tree: Array, rng: np.random.Generator) -> None:
-        """Of the given order, its reverse, `tree` and one more guess, choose the best for a bend."""
-        self._heavy, self._bends = heavy, None
+        """The bend takes the best of the given order, its reverse, `tree` and one more guess."""
+        self._heavy = heavy
+        self._bends: bool | None = None
         some, given = trial_rows(sample, rng), np.arange(sample.dim)
         orders = np.unique([given, given[::-1], tree, scales_first(some)], axis=0)
         fitter = BendFitter(some, sweeps=2)
         bends = [_as_warps(fitter.fit(order)) for order in orders]
         scores = [self._score(some, bend, None) for bend in bends]
         best = int(np.argmax(scores))
-        self._order, self._splines = orders[best], False
-        if quick := sharp_columns(sample.without_outliers().at_most(_MAX_ROWS, rng)):
-            # A bend would smear a spike, but a spline would put a kink in a smooth curve.
-            splines = _as_warps(gaussianising(quick, sample.dim))
-            bend = _as_warps(BendFitter(warped(some, splines), sweeps=2).fit(self._order))
-            ahead = self._score(some, splines + bend, None)
-            self._splines = ahead > scores[best] - _DOUBT and (
-                ahead
-                > self._score(some, bends[best], self._heavy_after(bool(bends[best]))) - _DOUBT
+        self._order, self._splined = orders[best], []
+        tame = sample.without_outliers().at_most(_MAX_ROWS, rng)
+        if not (sharp := sharp_columns(tame)):
+            return
+        # A bend would smear a spike, but a spline would put a kink in a smooth curve.
+        splines = _as_warps(gaussianising(sharp, sample.dim))
+        bend = _as_warps(BendFitter(warped(some, splines), sweeps=2).fit(self._order))
+        lead = self._score(some, splines + bend, None) - scores[best]
+        if lead > -_DOUBT:
+            lead += scores[best] - self._score(
+                some, bends[best], self._heavy_after(bool(bends[best]))
             )
+        if lead > _DOUBT:
+            self._splined = list(sharp)
+        elif lead > -_DOUBT:
+            # Then only where the bend does not explain the sharpness, as it does a funnel's.
+            left = np.flatnonzero(is_sharp(warped(tame, bends[best])))
+            self._splined = [
+                at for at in (self._order[left] if bends[best] else left) if at in sharp
+            ]
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Warps:
         """The first call decides whether to bend, so that all leave the columns in one order."""
         some = sample.at_most(min(_MAX_ROWS, _MAX_CELLS // sample.dim), rng)
-        warps: Warps = ()
         tame = sample.without_outliers().at_most(_MAX_ROWS, rng)
-        if self._splines and (sharp := sharp_columns(tame, self._heavy)):
-            warps = _as_warps(gaussianising(sharp, sample.dim))
+        columns = {at: Column(tame, tame.rows[:, at]) for at in self._splined}
+        mixtures = {at: fit_univariate(one, self._heavy[at]).mixture for at, one in columns.items()}
+        warps = _as_warps(gaussianising(mixtures, sample.dim) if mixtures else None)
         if self._bends is not False:
             fitter = BendFitter(warped(some, warps), sweeps=3)
             warps += (bend := _as_warps(fitter.fit(self._order, always=bool(self._bends))))
             self._bends = bool(bend)
         rest = warped(sample.at_most(_MAX_ROWS, rng), warps)
-        return warps + column_warps(rest, self._heavy_after(self._bends))
+        return warps + column_warps(rest, self._heavy_after(bool(self._bends)))
 
     def _heavy_after(self, bend: bool) -> Array:
         return self._heavy[self._order] if bend else self._heavy
@@ -116,5 +127,5 @@ def _better_than(skew: ColumnSkew, column: Column, heavy: bool) -> Univariate | 
     return mixture if gains and pays and not mixture.is_gaussian else None
 
 
-def _as_warps(warp: object) -> Warps:
+def _as_warps(warp: Warp | None) -> Warps:
     return (single(warp),) if warp else ()

@@ -65,8 +65,8 @@ def check_worth(layout: Layout, weights: Array, weighted: bool) -> None:
             "more rows, from a better proposal."
         )
     raise ValueError(
-        f"A few rows are repeated so often, as by a stuck chain, that together they are {shortage}. "
-        "Leave out the chain that is stuck, or draw more rows."
+        "A few rows are repeated so often, as by a stuck chain, that all the rows are "
+        f"{shortage}. Leave out the chain that is stuck, or draw more rows."
     )
 
 

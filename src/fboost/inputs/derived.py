@@ -11,7 +11,7 @@ from fboost.fitting.sample import Sample
 from fboost.fitting.stepwise import select, solve
 
 _EXACT = 3e-5  # of a column's spread left unexplained: what six written digits can blur
-_ROUNDED = 2e-3  # the most that is put down to rounding, or to a polynomial's own error
+_ROUNDED = 2e-3  # the most that is put down to rounding
 _MAX_ROWS, _SCREENED_ROWS = 8000, 1000
 _MAX_SOURCES = 6
 _FEW_COLUMNS = 8  # which are all examined
@@ -96,11 +96,7 @@ class _Screen:
         # What a regression leaves of a nonlinear function is far from Gaussian.
         count = len(rows)
         odd = count * (left**3).sum(0) ** 2 / 6 + (count * (left**4).sum(0) - 3) ** 2 / 24
-        self._suspect = (
-            count * odd > 16
-            if count >= 200 and len(gram) > _FEW_COLUMNS
-            else np.ones(len(gram), bool)
-        )
+        self._suspect = (count * odd > 16) | (count < 200 or len(gram) <= _FEW_COLUMNS)
         signals = [_unit(np.tanh(left * count**0.5)), _unit(np.log(np.abs(left) + 1e-9))]
         probes = [_unit(np.tanh(rows)), _unit(np.tanh(rows * rows / 2))]
         self._bends = np.max([np.abs(one.T @ other) for one in signals for other in probes], axis=0)
@@ -109,34 +105,40 @@ class _Screen:
         """The columns of which this one is a function, if it is one."""
         if not self._suspect[column]:
             return []
-        likely, error = self._regress(column)
-        if error < min(max(_EXACT, 2 * self._blur[column]), _ROUNDED):
+        floor = min(max(_EXACT, 2 * self._blur[column]), _ROUNDED)
+        likely, error = self._regress(column, 1)
+        if error < floor:
             return likely
+        # A length, or a point on a circle, is a polynomial only once it is squared.
+        if (squared := self._regress(column, 2))[1] < floor and squared[0]:
+            return squared[0]
         # A value that several rows share would be predicted for free.
         distinct = np.unique(self._standard[:, column], return_index=True)[1]
         for count in range(1, min(len(likely), _MAX_SOURCES) + 1):
             chosen = [column, *likely[:count]]
-            if _is_function(self._standard[np.ix_(distinct, chosen)], self._blur[chosen]):
+            if _is_function(self._standard[:, chosen][distinct], self._blur[chosen]):
                 return likely[:count]
         return []
 
-    def _regress(self, column: int) -> tuple[list[int], float]:
-        """On a few powers and products: the columns that it uses, best first, and its error."""
+    def _regress(self, column: int, power: int) -> tuple[list[int], float]:
+        """A power of a column on a few products: the columns it uses, best first, and its error."""
         rows, weights = self._rows.T, self._weights / self._weights.sum()
         interest = np.maximum(self._partial[column], self._bends[column])
         ranked = [int(other) for other in np.argsort(-interest) if other != column]
-        powers = [
+        factors = [
+            *[(column,)] * (power - 1),
             *((other,) * degree for degree in (1, 2) for other in ranked[:48]),
             *((one, other) for place, one in enumerate(ranked[:8]) for other in ranked[:place]),
             *combinations_with_replacement(ranked[:3], 3),
         ]
-        terms = np.stack([np.ones(len(weights)), *(rows[list(power)].prod(0) for power in powers)])
-        most = min(48, len(weights) // 4)
-        chosen = select(terms, rows[column], weights, np.full(len(terms), 12 / len(weights)), most)
-        left = rows[column] - solve(terms[chosen], rows[column], weights) @ terms[chosen]
-        used = list(dict.fromkeys(other for index in chosen[1:] for other in powers[index - 1]))
-        # Most rows, since one value may hold the rest.
-        error = np.quantile(np.abs(left), 0.9) / max(np.quantile(np.abs(rows[column]), 0.9), 1e-300)
+        terms = np.stack([np.ones(len(weights)), *(rows[list(some)].prod(0) for some in factors)])
+        most, target = min(48, len(weights) // 4), rows[column] ** power
+        chosen = select(terms, target, weights, np.full(len(terms), 12 / len(weights)), most)
+        left = target - solve(terms[chosen], target, weights) @ terms[chosen]
+        used = [other for index in chosen[1:] for other in factors[index - 1] if other != column]
+        used = list(dict.fromkeys(used))
+        # Nearly all rows, since a few piles may hold most of them.
+        error = np.quantile(np.abs(left), 0.97) / max(np.quantile(np.abs(target), 0.9), 1e-300)
         return (used if error < _ROUNDED else list(dict.fromkeys([*used, *ranked[:3]]))), error
 
 

@@ -154,7 +154,8 @@ def _declared_layout(host: Host, arrays: Mapping[str, Array], support: Any) -> L
         if not name and values.ndim > 2 and getattr(support, "event_dim", 0) != values.ndim - 1:
             raise ValueError(
                 f"Rows must have shape (n,) or (n, d), not {values.shape}. Reshape chains or "
-                f"walkers with .reshape(-1, {values.shape[-1]}), in either order of their axes, or pass draws of a matrix as a dict, {{'name': draws}}."
+                f"walkers with .reshape(-1, {values.shape[-1]}), whichever axis comes first, or "
+                "pass draws of a matrix as a dict, {'name': draws}."
             )
     checks.check_width(sum(values[0].size for values in arrays.values()))
     declared = _supports_by_name(support, list(arrays))

@@ -35,9 +35,8 @@ def _grid_step(values: Array) -> Array | None:
     levels, counts = np.unique(values, return_counts=True)
     # A few finer values must not hide a coarse grid, so far rarer levels do not set the step.
     ranked = np.sort(counts)[::-1]
-    usual = ranked[
-        min(max(2, np.searchsorted(ranked.cumsum(), 0.8 * len(values))), len(ranked) - 1)
-    ]
+    rank = max(2, int(np.searchsorted(ranked.cumsum(), 0.8 * len(values))))
+    usual = ranked[min(rank, len(ranked) - 1)]
     tied = np.flatnonzero(counts > max(1, usual / 4))
     if len(tied) < 3 or counts[tied].sum() < 0.3 * len(values):
         return None

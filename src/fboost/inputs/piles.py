@@ -1,4 +1,4 @@
-"""Point masses, which become narrow spikes: one value that far more rows share than its neighbours."""
+"""Piles, which become narrow spikes: values that far more rows share than their neighbours."""
 
 import numpy as np
 
@@ -32,21 +32,20 @@ def piled_values(rows: Array, column: int, region: Region, weights: Array) -> Ar
         return ordered[:0]
     levels, first, level = np.unique(values, return_index=True, return_inverse=True)
     counts = np.bincount(level)
-    # A bound or a round number is no accident of a sampler, so weight counts as rows there.
-    special = (levels == region.low) | (levels == region.high) | _is_round(levels)
-    special &= (special.mean() < 0.05) | (counts > 1)
-    masses = np.bincount(level, weights)
-    visits = np.bincount(level[np.append(True, np.diff(level) != 0)])
+    masses, visits = (
+        np.bincount(level, weights),
+        np.bincount(level[np.diff(level, prepend=-1) != 0]),
+    )
     if np.mean(counts > 1) > 0.05:  # repeats are everywhere, so only different rows count
         differs = (rows != rows[first[level]]).any(1)
         visits = np.minimum(visits, 1 + np.bincount(level, differs))
-    plain = masses * visits / counts
-    candidates = np.flatnonzero(
-        np.where(special, np.maximum(counts, masses / np.median(masses)), visits) >= _MIN_ROWS
-    )
-    return levels[
-        [index for index in candidates if _towers(masses if special[index] else plain, index)]
-    ]
+    # No sampler lands on a bound or a round number by accident, so there every row counts.
+    marked = (levels == region.low) | (levels == region.high) | (levels == 0)
+    special = marked | _is_round(levels)
+    sizes = np.maximum(np.where(special, counts, visits), marked * masses / np.median(masses))
+    visited = masses * visits / counts
+    candidates = np.flatnonzero(sizes >= _MIN_ROWS).tolist()
+    return levels[[at for at in candidates if _towers(masses if special[at] else visited, at)]]
 
 
 def _is_round(levels: Array) -> Array:

@@ -66,7 +66,7 @@ class Chart(Record):
         return np.concatenate([block.heavy for block in self.blocks])
 
     def unbounded_columns(self) -> tuple[Array, Array]:
-        """The columns that lack a bound on either side: their places in standardised and flat rows."""
+        """Where the columns that can be infinite stand, in standardised and in flat rows."""
         places = np.zeros((2, 0), int)
         free = flat = 0
         for block in self.blocks:
