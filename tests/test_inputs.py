@@ -8,6 +8,8 @@ from hosts import draws, log_prob
 from scipy import signal, stats
 from truths import TwoModes, kl
 
+from fboost.inputs.chains import count_walkers
+
 RNG = np.random.default_rng(0)
 A, B = RNG.normal(size=(2, 200))
 
@@ -85,6 +87,12 @@ def test_interleaved_walkers_give_the_fit_of_consecutive_ones(host, steps, walke
     )
     np.testing.assert_allclose(interleaved, consecutive, atol=1e-4)
     assert (stats.norm.logpdf(fresh).sum(1) - interleaved).mean() < 0.25
+
+
+def test_a_table_that_cycles_through_groups_has_no_walkers():
+    noise = np.random.default_rng(0).normal(size=(400, 10, 2))
+    assert count_walkers((noise + 3 * np.arange(10)[:, None]).reshape(-1, 2)) == 1
+    assert count_walkers(noise.cumsum(0).reshape(-1, 2)) == 10
 
 
 DERIVED = {

@@ -102,7 +102,9 @@ class Partial:
 @pytest.mark.parametrize(("bias", "kept"), [(0, True), (1.5, False)])
 def test_a_round_that_spoils_a_mode_is_dropped(pyro_host, bias, kept):
     dist, array = pyro_host.dist, pyro_host.array
-    rows = np.random.default_rng(0).normal(size=2000) + np.where(np.arange(2000) % 10 < 3, -50, 50)
+    rows = np.random.default_rng(0).normal(size=2000) + np.random.default_rng(1).permutation(
+        np.repeat([-50, 50], [600, 1400])
+    )
     base = dist.MixtureSameFamily(
         dist.Categorical(array([0.3, 0.7])), dist.Normal(array([-50, 50]), array([1, 4]))
     )

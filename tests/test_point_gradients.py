@@ -33,6 +33,13 @@ def test_near_and_far(pyro_host, fitted_in, name):
     assert_agrees_with_autodiff(q, torch.cat([near, far[q.support.check(far)]]))
 
 
+def test_splines(pyro_host):
+    rng = np.random.default_rng(0)
+    spiked = rng.normal(size=1000) * np.where(rng.random(1000) < 0.3, 0.05, 1)
+    q = pyro_host.Boosted.fit(np.column_stack([spiked, rng.standard_cauchy(1000)]))
+    assert_agrees_with_autodiff(q, pyro_host.draw(q, (30,)))
+
+
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_every_activation(pyro_host, activation):
     rows = np.random.default_rng(0).gamma(2, size=(500, 2))

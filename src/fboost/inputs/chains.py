@@ -10,6 +10,7 @@ from fboost.fitting.sample import Sample
 
 _MIN_BLOCKS = 48
 _MAX_ROWS = 50_000
+_MIN_CYCLES = 100
 _MAX_COLUMNS = 16  # that are searched for walkers
 
 
@@ -29,7 +30,12 @@ def count_walkers(rows: Array) -> int:
     peaks = correlations[2:-1] - np.maximum(correlations[1:-2], correlations[3:])
     lag = 2 + int(peaks.argmax())
     noise = 0.02 + 6 / math.sqrt(count)
-    return lag if peaks.max() > noise and correlations[lag] > correlations[1] + noise > 0 else 1
+    if peaks.max() < noise or correlations[lag] < max(correlations[1], 0) + noise:
+        return 1
+    # A table that cycles through a few groups never forgets them, and its rows are independent.
+    far = count // 4 // lag * lag
+    lasting = correlations[far] * count / (count - far) > correlations[lag] - noise / 2
+    return 1 if lasting and count >= _MIN_CYCLES * lag else lag
 
 
 def in_blocks(rows: Array, weights: Array) -> Sample:
