@@ -75,7 +75,7 @@ def zuko_maf(rows, seed):
     """zuko's trained weights, evaluated in jax so that every prior meets the same sampler."""
     flow = zuko_flow("MAF", rows, seed)
     steps = [
-        [(layer.weight * layer.mask, layer.bias) for layer in step.hyper[::2]]
+        [(layer.weight * layer.mask, layer.bias) for layer in list(step.hyper)[::2]]
         for step in flow.module.transform.transforms
     ]
     steps = jax.tree.map(lambda tensor: tensor.numpy(), steps)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hosts import draws, log_prob
 from scipy import stats
-from truths import agreement, grid, mass
+from truths import agreement, funnel, grid, mass
 
 ROWS = 4000
 
@@ -127,6 +127,13 @@ def test_a_hierarchy_with_no_bounds_declared_keeps_its_sds(pyro_host):
     rows = np.hstack([scale, scale * rng.standard_t(8, (2000, 3))])
     drawn = draws(pyro_host, pyro_host.Boosted.fit(rows, rounds=0), 200_000)
     np.testing.assert_allclose(drawn.std(0), rows.std(0), rtol=0.1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_funnel_stays_right_past_its_farthest_rows(pyro_host, seed):
+    q = pyro_host.Boosted.fit(funnel(ROWS, 6, seed)[0])
+    rows, log_density = funnel(10_000, 6, seed=9)
+    assert (log_density - log_prob(pyro_host, q, rows)).mean() < 0.02
 
 
 def chain_kl(host, rows, dim, correlation, seed):

@@ -63,6 +63,13 @@ def test_curves_and_funnels_are_found_in_any_order_of_the_columns(pyro_host, tar
     assert (log_p - log_prob(pyro_host, q, rows[:, order])).mean() < 0.03
 
 
+@pytest.mark.parametrize("seed", [5, 7])
+def test_a_row_far_past_a_bends_range_costs_little(pyro_host, seed):
+    rows, log_p = banana(10_000, 5, seed=99)
+    q = pyro_host.Boosted.fit(banana(3000, 5, seed)[0], rounds=0)
+    assert (log_p - log_prob(pyro_host, q, rows)).mean() < 0.08
+
+
 @pytest.mark.parametrize("wild", [60, 1e6])
 def test_a_few_wild_values_do_not_hide_a_funnel(pyro_host, wild):
     rows = funnel(4000, 3)[0]

@@ -18,6 +18,7 @@ _MAX_CURVES = 10
 # As chi-squared statistics. A curve is one of many more candidates, and costs more to evaluate.
 _PRICE_OF_A_LINE, _PRICE_OF_A_CURVE = 8.0, 16.0
 _LEAST_GAIN = 3e-4  # nats a row, whatever their number
+_MAX_LEVERAGE = 0.2  # the share of a term's square that one row may hold
 _MAX_LOG_PRECISION = 15.0
 
 
@@ -70,11 +71,7 @@ class BendFitter:
                 if sweep
                 else residuals.first_log_scales(target - shift.fitted)
             )
-            scale = self._regress(
-                self._choose(terms, values, log_scales, shares, _PRICE_OF_A_CURVE),
-                log_scales,
-                shares,
-            )
+            scale = self._regress(self._choose_scale(terms, values, log_scales), log_scales, shares)
             for _ in range(2):
                 weights = shares * residuals.location_weights(target - shift.fitted, scale.fitted)
                 shift = self._regress(shift.terms, target, weights)
@@ -97,6 +94,20 @@ class BendFitter:
         chosen = select(values, target, weights, prices, most)
         curves = [index for index in chosen[1:] if not lines[index]]
         return [terms[index] for index in chosen if index not in curves[_MAX_CURVES:]]
+
+    def _choose_scale(self, terms: list[Term], values: Array, log_scales: Array) -> list[Term]:
+        """Without terms that rest on a few far rows: a scale would follow those exponentially."""
+
+        def steady(some: Array) -> Array:
+            squares = some * some * self._shares
+            return squares.max(1) < max(_MAX_LEVERAGE, 20 / self._size) * squares.sum(1)
+
+        chosen = self._choose(terms, values, log_scales, self._shares, _PRICE_OF_A_CURVE)
+        if steady(self._atoms.values(chosen))[1:].all():
+            return chosen
+        kept = np.union1d(0, np.flatnonzero(steady(values)))
+        terms = [terms[index] for index in kept]
+        return self._choose(terms, values[kept], log_scales, self._shares, _PRICE_OF_A_CURVE)
 
     def _regress(self, terms: list[Term], target: Array, weights: Array) -> _Regression:
         values = self._atoms.values(terms)

@@ -12,7 +12,7 @@ from fboost.space.chart import Chart
 
 _DRAWS, _DRAWN_CELLS = 65_536, 2_000_000
 _RISES = 0.3, 0.6, 1, 1.5, 2, 3, 4, 6, 9, 13, 18  # the log-slopes past a knee that are tried
-_LEAST_INDEX = 1.7  # of a tail that may have a variance
+_LEAST_INDEX, _SURE_INDEX = 1.7, 2.5  # of a tail that may have a variance, and that has one
 _VARIANCE = 1.12  # the most that is left alone, against the rows' own
 _LEAST_EXCESS = 0.01  # of that variance, which a tail may always have past its knee
 # In distances of the farthest row. No draw passes the first if the column has a variance, and
@@ -71,7 +71,9 @@ class _Tails:
         if trusted:
             error = np.sqrt(sample.shares @ (seen - self._mean) ** 4 / sample.effective_size)
             doubtful &= self._squares.mean(0) > self._variance + 2 * error
-        doubtful[doubtful] = [_has_variance(Column(sample, one)) for one in seen.T[doubtful]]
+        doubtful[doubtful] = [
+            _has_variance(Column(sample, one), trusted) for one in seen.T[doubtful]
+        ]
         self._wide = wide & doubtful
         self.unsettled = self._wide | self._is_far(self._squares)
         size = sample.effective_size
@@ -148,7 +150,9 @@ class _Tails:
         return (self._values(rows) - self._mean) ** 2
 
 
-def _has_variance(column: Column) -> bool:
-    """By the power of its tail, or because no one row holds much of it."""
+def _has_variance(column: Column, surely: bool) -> bool:
+    """By the power of its tail or, less surely, because no one row holds much of it."""
+    if surely:
+        return column.tail_index() > _SURE_INDEX
     squares = column.shares * (column.values - column.shares @ column.values) ** 2
     return squares.max() < 0.05 * squares.sum() or column.tail_index() > _LEAST_INDEX

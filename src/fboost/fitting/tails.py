@@ -13,7 +13,7 @@ from fboost.densities.density import Density
 from fboost.densities.gaussian import Gaussian, GaussianMixture, LinearGaussian
 from fboost.densities.splines import Knees, Spline
 from fboost.densities.tails import Contamination
-from fboost.densities.warped import through
+from fboost.densities.warped import Bend, through
 from fboost.fitting.extremes import held_in_range
 from fboost.fitting.jury import Candidate, Jury
 from fboost.fitting.sample import Sample, log_prob, single
@@ -25,6 +25,7 @@ _WIDTH = 0.8  # of the Student-t whose bulk is most like a Gaussian's
 _SHARES = np.geomspace(1e-5, 1, 21)
 _SIGNIFICANT = 8.0  # nats over all rows
 _PRIOR_ODDS = 1 / 3  # that the tails are heavy throughout, before any row is seen
+_HEAVY_REACH = 40.0  # standard units; that of a Gaussian column is 10
 _NEGLIGIBLE = 1e-3
 _MAX_ROWS, _MAX_CHECKED = 20_000, 200_000
 # Under a logarithm, a Student-t has no moments and is infinite at the bound. Past the knees its
@@ -66,6 +67,8 @@ def tail_share(
 
     ratios = blended([jury.scores(list(map(heavy, one.densities))) for one in chosen])
     share = _best_share(jury.judges, ratios - blended([one.scores for one in chosen]))
+    if any(map(_extrapolates, find(body, Bend))):
+        share = max(share, float(_SHARES[0]))
     if len(jury.folds) > 1:
         return share
     # An outlier is most likely among the training rows, which are seven in eight.
@@ -73,6 +76,12 @@ def tail_share(
     return max(
         share, _best_share(seen, log_prob(heavy(body), seen.rows) - log_prob(body, seen.rows))
     )
+
+
+def _extrapolates(bend: Bend) -> bool:
+    """Whether it regresses on a column so heavy-tailed that new rows will lie far past the old."""
+    parents = bend.linear.any(0) | bend.slopes.any(0)
+    return bool((np.maximum(bend.highest, -bend.lowest)[parents] > _HEAVY_REACH).any())
 
 
 def _best_share(sample: Sample, log_ratios: Array) -> float:
@@ -114,6 +123,6 @@ class Tailing:
         density, sample = calibrated(self.added(body), rng), self._sample
         if isinstance(density, Gaussian) or sample.effective_size < _MIN_ROWS:
             return density
-        flexible = GaussianMixture, Autoregressive, Spline, Contamination
-        trusted = not any(find(density, kind) for kind in flexible)
+        flexible = any(find(density, kind) for kind in (GaussianMixture, Autoregressive, Spline))
+        trusted = not flexible and self._share <= _SHARES[0]
         return held_in_range(density, self._chart, sample.at_most(_MAX_CHECKED, rng), trusted, rng)
