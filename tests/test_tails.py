@@ -69,6 +69,35 @@ def test_default_nuts_finds_a_thin_ridge(numpyro_host, robust):
     assert host.numpy(after["b"]).mean() == pytest.approx(0.7 * 0.64, abs=0.05)
 
 
+def test_the_supports_bijection_straightens_a_thin_curve(host):
+    first, noise = np.random.default_rng(0).normal(size=(2, ROWS))
+    q = host.Boosted.fit(np.column_stack([first, first**2 + 0.05 * noise]))
+    bijection, free = host.biject_to(q.support), np.array([[-2.0, 1], [0, 0], [1.5, -2]])
+
+    def log_density(z):
+        x = bijection(z)
+        return q.log_prob(x) + bijection.log_abs_det_jacobian(z, x)
+
+    np.testing.assert_allclose(
+        host.numpy(log_density(host.array(free))), stats.norm.logpdf(free).sum(1), atol=0.2
+    )
+    np.testing.assert_allclose(host.gradient(log_density, free), -free, atol=0.2)
+    np.testing.assert_allclose(
+        host.numpy(bijection.inv(bijection(host.array(free)))), free, atol=1e-3
+    )
+
+
+def test_pyros_compiled_nuts_follows_a_thin_curve(pyro_host):
+    host, (first, noise) = pyro_host, np.random.default_rng(0).normal(size=(2, ROWS))
+    q = host.Boosted.fit(np.column_stack([first, first**2 + 0.05 * noise]))
+
+    def model():
+        host.ppl.sample("y", host.dist.Normal(host.ppl.sample("x", q)[0], 1.0), obs=host.array(2.0))
+
+    x = host.numpy(host.mcmc(model, draws=200, warmup=60).get_samples()["x"])
+    np.testing.assert_allclose(x.mean(0), [1, 1.5], rtol=0.2)
+
+
 def test_real_outliers_get_heavy_tails_that_are_still_a_density(host):
     rng = np.random.default_rng(0)
     rows = rng.multivariate_normal([0, 0], [[1, 0.9], [0.9, 1]], 1000)

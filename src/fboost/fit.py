@@ -11,7 +11,8 @@ from fboost.densities.charted import Constrained, Standardised
 from fboost.densities.density import Density, sample_in_chunks
 from fboost.densities.gaussian import Gaussian
 from fboost.densities.splines import Spline
-from fboost.fitting.crossings import crossable_columns
+from fboost.densities.warped import Bend
+from fboost.fitting.reparameterisation import crossable_columns, strong_bend
 from fboost.fitting.sample import Sample
 from fboost.fitting.splines import gaussianising
 from fboost.records import Record
@@ -43,21 +44,24 @@ class Fit(Record):
     ) -> Self:
         """With frames that suit the sample, whose rows are in the user's coordinates."""
         sample = sample.at_most(_FRAME_ROWS, np.random.default_rng(0))
-        crossable = crossable_columns(chart, sample, density)
+        bend = strong_bend(chart, sample, density)
+        crossable = {} if bend else crossable_columns(chart, sample, density)
 
-        def spline(free: slice) -> Spline | None:
+        def warp(free: slice) -> Bend | Spline | None:
+            if bend and free == slice(0, chart.freedom):
+                return bend
             places = enumerate(range(free.start, free.stop))
             own = {index: crossable[place] for index, place in places if place in crossable}
             return gaussianising(own, free.stop - free.start) if own else None
 
         def site_frame(site: Site, span: slice, free: slice) -> Frame:
             part = replace(sample, rows=sample.rows[:, span])
-            return Frame.fitted(Chart.fitted(site.regions, part), part, site.shape, spline(free))
+            return Frame.fitted(Chart.fitted(site.regions, part), part, site.shape, warp(free))
 
         freedoms = spans(sum(region.freedom for region in site.regions) for site in layout.sites)
         pairs = zip(layout.site_columns(), freedoms, strict=True)
         site_frames = [site_frame(site, span, free) for (site, span), free in pairs if layout.named]
-        frame = Frame.fitted(chart, sample, layout.event_shape, spline(slice(0, chart.freedom)))
+        frame = Frame.fitted(chart, sample, layout.event_shape, warp(slice(0, chart.freedom)))
         return cls(layout, frame, tuple(site_frames), density, report, needs_float64)
 
     @property

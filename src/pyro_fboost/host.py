@@ -130,6 +130,14 @@ class TorchHost(Host):
     def by_column(self, rows: Array) -> Array:
         return rows.T.contiguous().T if rows.shape[0] > 32 else rows
 
+    def put(self, buffer: Array, index: Array, values: Array) -> Array:
+        if isinstance(index, int) and (values.requires_grad or torch.jit.is_tracing()):
+            # Autograd still needs the buffer as it was.
+            return torch.stack(
+                [values if at == index else row for at, row in enumerate(buffer.unbind())]
+            )
+        return super().put(buffer, index, values)
+
     def search_rows(self, edges: Array, values: Array) -> Array:
         return torch.searchsorted(edges.contiguous(), values.detach().contiguous())
 
@@ -146,6 +154,9 @@ class TorchHost(Host):
         return torch.nn.functional.softplus(x, threshold=40)
 
     def clip(self, x: Array, low: Array, high: Array) -> Array:
+        # TorchScript's gradient of a clamp between tensors fails where that gradient is zero.
+        if isinstance(low, torch.Tensor) and torch.jit.is_tracing():
+            return torch.minimum(torch.maximum(x, low), torch.as_tensor(high))
         return torch.clamp(x, low, high)
 
     def logsumexp(self, x: Array) -> Array:

@@ -49,7 +49,10 @@ class Bend(Warp):
         return ops.clip(warped, -FAR, FAR), log_precision.sum(0)
 
     def inverse(self, ops: Backend, columns: Array) -> Array:
-        """Column by column, computing only the terms that each one uses."""
+        return self.backward(ops, columns)[0]
+
+    def backward(self, ops: Backend, columns: Array) -> tuple[Array, Array]:
+        """The inverse and its log-Jacobian: column by column, with only the terms each one uses."""
         xp, dim, terms = ops.xp, columns.shape[0], self.weights.shape[1]
         linear, bias, weights = (
             array.reshape(2, dim, -1).swapaxes(0, 1)
@@ -60,16 +63,20 @@ class Bend(Warp):
         atoms = xp.concat([used, used + terms], axis=1)
         own = linear, bias, self.slopes[atoms], self.offsets[atoms], weights
 
-        def place(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-            ordered, seen = state
+        def place(index: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+            ordered, seen, log_jacobian = state
             shift, log_precision = _conditionals(ops, seen, *(array[index] for array in own))
             log_precision = ops.clip(log_precision[0], self.widest[index], self.narrowest[index])
             column = shift[0] + columns[index] / xp.exp(log_precision)
             clipped = ops.clip(column, self.lowest[index], self.highest[index])
-            return ops.put(ordered, index, column), ops.put(seen, index, clipped)
+            ordered, seen = ops.put(ordered, index, column), ops.put(seen, index, clipped)
+            return ordered, seen, log_jacobian - log_precision
 
-        empty = ops.zeros(columns.shape, columns), ops.zeros(columns.shape, columns)
-        return self.permutation.T @ ops.repeat(dim, place, empty)[0]
+        empty = tuple(
+            ops.zeros(shape, columns) for shape in (columns.shape, columns.shape, columns.shape[1:])
+        )
+        ordered, _, log_jacobian = ops.repeat(dim, place, empty)
+        return self.permutation.T @ ordered, log_jacobian
 
 
 def _conditionals(ops: Backend, seen: Array, *parameters: Array) -> tuple[Array, Array]:

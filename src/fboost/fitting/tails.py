@@ -25,7 +25,7 @@ _WIDTH = 0.8  # of the Student-t whose bulk is most like a Gaussian's
 _SHARES = np.geomspace(1e-5, 1, 21)
 _SIGNIFICANT = 8.0  # nats over all rows
 _PRIOR_ODDS = 1 / 3  # that the tails are heavy throughout, before any row is seen
-_HEAVY_REACH = 40.0  # standard units; that of a Gaussian column is 10
+_HEAVY_REACH = 18.0  # standard units; that of a Gaussian column is 10
 _NEGLIGIBLE = 1e-3
 _MAX_ROWS, _MAX_CHECKED = 20_000, 200_000
 # Under a logarithm, a Student-t has no moments and is infinite at the bound. Past the knees its

@@ -8,6 +8,7 @@ import numpy as np
 
 from fboost.backend import NUMPY, Array, Backend
 from fboost.densities.splines import Spline
+from fboost.densities.warped import Bend
 from fboost.fitting.sample import Sample
 from fboost.records import Record
 from fboost.space.chart import Chart
@@ -15,10 +16,10 @@ from fboost.space.vectors import Vectors
 
 
 class Frame(Record):
-    """A chart after a whitening and, in columns with spikes or gaps, a spline.
+    """A chart after a whitening and, for spikes, gaps or thin curves, a warp.
 
     The hosts start near zero with steps of about one, which suits no narrow prior far from zero.
-    Nor would their samplers find their way into a spike, or across a gap, without the spline.
+    Nor would their samplers enter a spike, cross a gap or follow a curve without the warp.
     """
 
     chart: Chart
@@ -26,21 +27,21 @@ class Frame(Record):
     whitener: Array
     log_volume: Array
     shape: tuple[int, ...] = field(metadata={"static": True})  # of one value
-    spline: Spline | None = None
+    warp: Bend | Spline | None = None
 
     @classmethod
     def fitted(
-        cls, chart: Chart, sample: Sample, shape: tuple[int, ...], spline: Spline | None
+        cls, chart: Chart, sample: Sample, shape: tuple[int, ...], warp: Bend | Spline | None
     ) -> Self:
         standard = chart.standardise(sample)
-        whitener = replace(standard, rows=_splined(NUMPY, spline, standard.rows)).whitener().T
+        whitener = replace(standard, rows=_warped(NUMPY, warp, standard.rows)).whitener().T
         return cls(
             chart,
             np.linalg.inv(whitener),
             whitener,
             np.asarray(-np.log(np.diag(whitener)).sum()),
             shape,
-            spline,
+            warp,
         )
 
     @property
@@ -89,22 +90,22 @@ class Frame(Record):
 
     def to_free(self, ops: Backend, values: Array) -> Array:
         rows, batch = as_rows(values, self.shape)
-        standard = _splined(ops, self.spline, self.chart.unconstrain(ops, rows).rows)
+        standard = _warped(ops, self.warp, self.chart.unconstrain(ops, rows).rows)
         return (standard @ self.whitener).reshape(batch + self.free_shape)
 
     def from_free(self, ops: Backend, free: Array) -> tuple[Array, Array]:
         rows, batch = as_rows(free, self.free_shape)
         standard, log_volume = rows @ self.colourer, self.log_volume
-        if self.spline is not None:
-            columns, log_jacobian = self.spline.backward(ops, standard.T)
+        if self.warp is not None:
+            columns, log_jacobian = self.warp.backward(ops, standard.T)
             standard, log_volume = columns.T, log_volume + log_jacobian
         values, log_jacobian = self.chart.constrain(ops, standard)
         log_jacobian = ops.xp.broadcast_to(log_jacobian + log_volume, (rows.shape[0],))
         return values.reshape(batch + self.shape), log_jacobian.reshape(batch)
 
 
-def _splined(ops: Backend, spline: Spline | None, rows: Array) -> Array:
-    return rows if spline is None else spline.forward(ops, rows.T)[0].T
+def _warped(ops: Backend, warp: Bend | Spline | None, rows: Array) -> Array:
+    return rows if warp is None else warp.forward(ops, rows.T)[0].T
 
 
 def as_rows(values: Array, event_shape: tuple[int, ...]) -> tuple[Array, tuple[int, ...]]:

@@ -1,12 +1,18 @@
-"""The columns in which a spline would let a sampler move between spikes and modes."""
+"""The warps that would help a sampler: splines between spikes and modes, a bend along a curve."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from fboost.backend import NUMPY, Array
+from fboost.densities.charted import Constrained
 from fboost.densities.density import Density
+from fboost.densities.splines import Knees, Spline
+from fboost.densities.warped import Bend, Warped
 from fboost.fitting.sample import Sample, log_prob
 from fboost.fitting.splines import sharp_columns
 from fboost.fitting.univariate import Univariate
+from fboost.records import find
 from fboost.space.chart import Chart
 
 _SHARP = 12.0  # a ratio of densities, below which a sampler needs no help
@@ -16,6 +22,27 @@ _MIN_WEIGHT = 0.02  # of a component that must be reached
 # A wide component keeps a gap open, for a posterior that lands in it. Any more, and samplers would
 # often step into the gap and diverge.
 _GAP_WEIGHT = 1e-3
+# A bend is undone column by column at every step, so it must gain these nats, on few columns.
+_STRONG, _MAX_BENT = 1.5, 32
+
+
+def strong_bend(chart: Chart, sample: Sample, density: Density) -> Bend | None:
+    """The density's own bend, if that is what keeps it far from Gaussian."""
+    if not isinstance(density, Constrained) or density.chart is not chart:
+        return None
+    inner = density.inner
+    if not isinstance(inner, Warped) or inner.dim > _MAX_BENT:
+        return None
+    warps = [warp for warp in inner.warps if not isinstance(warp, Knees)]
+    if not warps or not isinstance(bend := warps[0], Bend) or find(tuple(warps), Spline):
+        return None
+    standard = chart.standardise(sample).without_outliers()
+    columns, log_jacobian = bend.forward(NUMPY, standard.rows.T)
+    before, after = (
+        np.linalg.slogdet(one.moments()[1])[1] / 2
+        for one in (standard, replace(standard, rows=columns.T))
+    )
+    return bend if before - after + standard.shares @ log_jacobian > _STRONG else None
 
 
 def crossable_columns(chart: Chart, sample: Sample, density: Density) -> dict[int, Univariate]:
