@@ -91,13 +91,8 @@ def built_in(seed):
     yield _from_normals(bounded, [0, 0, 0], [1, 1, inf], (0, 1, 2), seed)
 
 
-def from_file(path):
-    """`x`, `low`, `high` and whole-number `weights`. Every fourth column is measured.
-
-    The truth is the same chain, reweighted.
-    """
+def from_file(path, measured):
+    """`x`, `low`, `high` and whole-number `weights`. The truth is the same chain, reweighted."""
     with np.load(path) as file:
         rows, weights, low, high = (file[name] for name in ("x", "weights", "low", "high"))
-    return Posterior(
-        path.stem, rows, weights, low, high, tuple(range(0, rows.shape[1], 4)), (rows, weights)
-    )
+    return Posterior(path.stem, rows, weights, low, high, tuple(measured), (rows, weights))

@@ -164,6 +164,7 @@ def summarise(records, methods):
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("chains", nargs="*", type=Path, help=".npz files of real chains")
+    parser.add_argument("--columns", type=int, nargs="+", default=[0], help="to measure in those")
     parser.add_argument("--only", nargs="+", help="these posteriors")
     parser.add_argument(
         "--methods", nargs="+", choices=["fboost", *PEERS], default=["fboost", *PEERS]
@@ -171,8 +172,9 @@ def main(arguments=None):
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--draws", type=int, default=8000, help="of each new posterior")
     options, records = parser.parse_args(arguments), []
+    chains = [posteriors.from_file(path, options.columns) for path in options.chains]
     for seed in options.seeds:
-        for posterior in (*posteriors.built_in(seed), *map(posteriors.from_file, options.chains)):
+        for posterior in (*posteriors.built_in(seed), *chains):
             if posterior.name in (options.only or [posterior.name]):
                 with warnings.catch_warnings(action="ignore"):
                     for record in measure(posterior, options.methods, seed, options.draws):

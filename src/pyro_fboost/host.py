@@ -154,9 +154,6 @@ class TorchHost(Host):
         return torch.nn.functional.softplus(x, threshold=40)
 
     def clip(self, x: Array, low: Array, high: Array) -> Array:
-        # TorchScript's gradient of a clamp between tensors fails where that gradient is zero.
-        if isinstance(low, torch.Tensor) and torch.jit.is_tracing():
-            return torch.minimum(torch.maximum(x, low), torch.as_tensor(high))
         return torch.clamp(x, low, high)
 
     def logsumexp(self, x: Array) -> Array:
@@ -180,6 +177,8 @@ class TorchHost(Host):
         return torch.addmm(bias, weight, x) if weight.ndim == 2 else weight @ x + bias
 
     def halves(self, x: Array) -> tuple[Array, Array]:
+        if torch.jit.is_tracing():  # TorchScript cannot differentiate a chunk that goes unused
+            return super().halves(x)
         first, second = x.chunk(2)  # one step of the backward pass, where slices take three
         return first, second
 

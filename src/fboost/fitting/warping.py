@@ -67,9 +67,8 @@ class WarpFitter:
         elif lead > -_DOUBT:
             # Then only where the bend does not explain the sharpness, as it does a funnel's.
             left = np.flatnonzero(is_sharp(warped(tame, bends[best])))
-            self._splined = [
-                at for at in (self._order[left] if bends[best] else left) if at in sharp
-            ]
+            left = self._order[left] if bends[best] else left
+            self._splined = [at for at in sharp if at in left]
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Warps:
         """The first call decides whether to bend, so that all leave the columns in one order."""
