@@ -54,12 +54,12 @@ def test_a_warped_fit_is_normalised_and_draws_from_its_own_density(host):
     assert agreement(host, q, draws(host, q, 40_000), *ranges, cells=30) > 1e-3
 
 
-@pytest.mark.parametrize("target", [funnel, banana])
-def test_curves_and_funnels_are_found_in_any_order_of_the_columns(pyro_host, target):
+@pytest.mark.parametrize(("target", "tails"), [(funnel, ""), (banana, ", with heavy tails")])
+def test_curves_and_funnels_are_found_in_any_order_of_the_columns(pyro_host, target, tails):
     order = [3, 1, 0, 4, 2]
     q = pyro_host.Boosted.fit(target(4000, 5)[0][:, order])
     rows, log_p = target(10_000, 5, seed=1)
-    assert q.report.base == "1 warped Gaussian"
+    assert q.report.base == "1 warped Gaussian" + tails
     assert (log_p - log_prob(pyro_host, q, rows[:, order])).mean() < 0.03
 
 
