@@ -12,12 +12,14 @@ from fboost.fitting.ladder import Ladder
 from fboost.fitting.network import View
 from fboost.fitting.orders import along_a_tree
 from fboost.fitting.sample import Sample, single
-from fboost.fitting.warping import WarpFitter, column_warps, trial_rows
+from fboost.fitting.warping import MAX_WARP_ROWS, WarpFitter, column_warps, trial_rows
 from fboost.space.chart import Chart
 
 # Independent rows, below which these are not worth trying.
 _MIN_WARP_ROWS, _MIN_NETWORK_ROWS = 40, 300
-_MAX_WARP_ROWS = 20_000
+_PLANE = 2  # columns, in which mixtures do all that a network can
+_MANY_COLUMNS = 20  # among which a warp will leave one or two not quite Gaussian
+_SLIGHT = 0.02  # nats a row that mixtures find there, after which a classifier would find nothing
 
 
 def choose_base(
@@ -35,21 +37,29 @@ def choose_base(
     contest = Contest(jury, ladders, chart, rng, tell)
     if plain.is_simply_gaussian():
         return contest.blend(plain.rungs[:1])._replace(enough="the rows look simply Gaussian")
-    if size > _MIN_WARP_ROWS and jury.fewest_rows >= dim + 5:
-        tell(0, "warps")
-        tree = along_a_tree(trial_rows(train, rng), rng)
-        bent = Ladder(jury, rng, WarpFitter(train, chart.heavy, tree, rng))
-        if bent.is_warped:
-            ladders.append(bent)
-            if bent.scores[0] > plain.scores[0] and bent.is_simply_gaussian():
-                enough = "the warps leave nothing more to find"
-                return contest.blend(bent.rungs[:1])._replace(enough=enough)
+    if size <= _MIN_WARP_ROWS or jury.fewest_rows < dim + 5:
+        contest.grow_mixtures()
+        return contest.winner()
+    tell(0, "warps")
+    tree = along_a_tree(trial_rows(train, rng), rng)
+    bent = Ladder(jury, rng, WarpFitter(train, chart.heavy, tree, rng))
+    if bent.is_warped:
+        ladders.append(bent)
+    if bent.is_warped and bent.scores[0] > plain.scores[0]:
+        if bent.is_simply_gaussian():
+            enough = "the warps leave nothing more to find"
+            return contest.blend(bent.rungs[:1])._replace(enough=enough)
+        before, after = ((~ladder.gaussian_columns).sum() for ladder in ladders)
+        if dim >= _MANY_COLUMNS and after <= _PLANE < before:
+            ladders.remove(plain)
+            contest.grow_mixtures()
+            slight = max(bent.scores) < bent.scores[0] + _SLIGHT
+            return contest.winner()._replace(enough="the warps leave little to find" * slight)
     contest.grow_mixtures()
-    # In a plane, mixtures do all that a network can.
-    if networks and dim > 2 and size > max(_MIN_NETWORK_ROWS, 5 * dim):
+    if networks and dim > _PLANE and size > max(_MIN_NETWORK_ROWS, 5 * dim):
         # Which order suits a network is hard to foresee, and unlike networks blend well.
         given, gaussian = np.arange(dim), plain.gaussian_columns
-        warps = column_warps(train.at_most(_MAX_WARP_ROWS, rng), chart.heavy)
+        warps = column_warps(train.at_most(MAX_WARP_ROWS, rng), chart.heavy)
         views = ((), given), ((), given[::-1]), (warps, tree)
         contest.train_networks([View(first, order, gaussian) for first, order in views])
     return contest.winner()

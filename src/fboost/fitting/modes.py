@@ -6,19 +6,46 @@ from functools import cached_property
 import numpy as np
 
 from fboost.backend import NUMPY, Array
+from fboost.densities.gaussian import Gaussian
 from fboost.fitting.covariance import shrunk_moments
 from fboost.fitting.mixtures import Components, MixtureFitter, join
 from fboost.fitting.normality import peaked_axis
-from fboost.fitting.sample import Sample
+from fboost.fitting.sample import Sample, log_prob
 from fboost.fitting.univariate import SCAN_LIMIT, Column, Univariate
 
 _MAX_COMPONENTS = 12  # past which splits find narrow modes by themselves
 _MAX_BIRTHS = 3
 _CONTRAST = 2.0  # of the rows in a window, against their mass under the mixture
 _NARROW = 0.4  # a window's width, against the sd of the mixture's components there
-_REFIT_STEPS, _WIDE_STEPS = 8, 12
+_REFIT_STEPS, _WIDE_STEPS, _SLAB_STEPS = 8, 12, 3
 _MAX_SHRUNK, _WORTH_SHRINKING = 4, 0.03  # components, and the nats by which their raw moments err
 _MIN_ROWS = 12  # of a wide mixture's component
+
+
+def _views(sample: Sample, axes: Array) -> list[tuple[Array, Column]]:
+    """These axes and the most peaked slanted one, each with the rows along it."""
+    slanted = peaked_axis(sample) / np.sqrt(np.diag(sample.moments()[1]))
+    return [(axis, Column(sample, sample.rows @ axis)) for axis in (*axes, slanted)]
+
+
+def _narrow_window(
+    sample: Sample, views: list[tuple[Array, Column]], components: Components
+) -> tuple[Array, float] | None:
+    """The rows of the window that most exceeds its mass under a mixture, and by what share."""
+    counts, means, covariances = components
+    best, found = SCAN_LIMIT, None
+    for axis, column in views:
+        widths = np.sqrt(covariances @ axis @ axis)[:, None]
+        along = Univariate(counts[:, None] / counts.sum(), means @ axis[:, None], widths)
+        nats, window, excess = column.scan(along.cdf, _CONTRAST)
+        if nats > best:
+            low, high = column.values[window][[0, -1]]
+            if high - low < _NARROW * widths[along.log_terms((low + high) / 2).argmax(), 0]:
+                values = sample.rows @ axis
+                inside = (values >= low) & (values <= high)
+                if sample[inside].effective_size > sample.dim + 2:
+                    best, found = nats, (inside, excess)
+    return found
 
 
 class ModeFitter(MixtureFitter):
@@ -30,12 +57,7 @@ class ModeFitter(MixtureFitter):
 
     @cached_property
     def _views(self) -> list[tuple[Array, Column]]:
-        """Each axis, and the rows along it."""
-        sample = self._sample
-        slanted = peaked_axis(sample) / np.sqrt(np.diag(sample.moments()[1]))
-        return [
-            (axis, Column(sample, sample.rows @ axis)) for axis in (*np.eye(sample.dim), slanted)
-        ]
+        return _views(self._sample, np.eye(self._sample.dim))
 
     def grow(self, components: Components, rng: np.random.Generator) -> Components:
         """By births if there are any, and else by splits."""
@@ -72,24 +94,13 @@ class ModeFitter(MixtureFitter):
         return join(*parts)
 
     def _born(self, components: Components) -> Components | None:
-        counts, means, covariances = components
-        best, newborn = SCAN_LIMIT, None
-        for axis, column in self._views:
-            widths = np.sqrt(covariances @ axis @ axis)[:, None]
-            along = Univariate(counts[:, None] / counts.sum(), means @ axis[:, None], widths)
-            nats, window, excess = column.scan(along.cdf, _CONTRAST)
-            if nats > best:
-                low, high = column.values[window][[0, -1]]
-                if high - low < _NARROW * widths[along.log_terms((low + high) / 2).argmax(), 0]:
-                    values = self._sample.rows @ axis
-                    inside = self._sample[(values >= low) & (values <= high)]
-                    if inside.effective_size > inside.dim + 2:
-                        best, newborn = nats, Components.of(inside).weighing(excess * counts.sum())
-        if newborn is None:
+        if (window := _narrow_window(self._sample, self._views, components)) is None:
             return None
+        inside, excess = window
+        newborn = Components.of(self._sample[inside]).weighing(excess * components.counts.sum())
         more = self.refine(join(components, newborn), _REFIT_STEPS)
         gain = self.log_likelihood(more) - self.log_likelihood(components)
-        return more if gain > SCAN_LIMIT + means[0].size ** 2 / 2 else None
+        return more if gain > SCAN_LIMIT + self._sample.dim**2 / 2 else None
 
 
 class WideFitter:
@@ -102,6 +113,8 @@ class WideFitter:
     def grow(self, components: Components, rng: np.random.Generator) -> Components:
         """Halve each component, along its longest axis or into a core and a halo."""
         counts, means, covariances = components
+        if len(counts) == 1 and (slanted := self._slanted(components)):
+            return slanted
         axes, variances = rng.standard_normal(means.shape), np.einsum("kii->ki", covariances)
         for _ in range(8):
             axes = np.einsum("kij,kj->ki", covariances, axes)
@@ -112,21 +125,35 @@ class WideFitter:
             (np.vstack([means + axes, means - axes]), np.vstack([variances, variances])),
             (np.vstack([means, means]), np.vstack([0.7 * variances, 1.3 * variances])),
         )
-        found = (self._assign(np.tile(counts, 2), *start, _WIDE_STEPS) for start in starts)
+        found = (self._assign(np.tile(counts, 2), *start) for start in starts)
         return self._components(max(found, key=lambda one: one[1])[0])
 
     def refit(self, components: Components) -> Components:
-        counts, means, covariances = components
-        return self._components(
-            self._assign(counts, means, np.einsum("kii->ki", covariances), _REFIT_STEPS)[0]
-        )
+        return self._components(self._labels(components))
+
+    def _slanted(self, gaussian: Components) -> Components | None:
+        """A thin slab at a slant, which diagonal covariances cannot see, and the other rows."""
+        sample = self._sample
+        if (window := _narrow_window(sample, _views(sample, []), gaussian)) is None:
+            return None
+        labels = window[0]
+        for _ in range(_SLAB_STEPS):
+            labels = self._labels(self._components(labels, sparse=False))
+        return self._components(labels)
+
+    def _labels(self, components: Components) -> Array:
+        scores = [
+            np.log(count) + log_prob(Gaussian.from_moments(mean, covariance), self._rows)
+            for count, mean, covariance in zip(*components, strict=True)
+        ]
+        return np.argmax(scores, axis=0)
 
     def _assign(
-        self, counts: Array, means: Array, variances: Array, steps: int
+        self, counts: Array, means: Array, variances: Array
     ) -> tuple[Array, float]:
         """Each row's component, and the likelihood."""
         shares = self._sample.shares
-        for _ in range(steps):
+        for _ in range(_WIDE_STEPS):
             peaks = 2 * np.log(counts / counts.sum()) - (
                 np.log(variances) + means**2 / variances
             ).sum(1)
@@ -144,11 +171,11 @@ class WideFitter:
             variances = squares - means**2 + 1e-13 * (1 + squares)
         return owned.argmax(0), shares @ log_density
 
-    def _components(self, labels: Array) -> Components:
+    def _components(self, labels: Array, sparse: bool = True) -> Components:
         parts = (self._sample[labels == label] for label in np.unique(labels))
         return join(
             *(
-                Components.of(part, shrunk_moments(part)).weighing(part.weights.sum())
+                Components.of(part, shrunk_moments(part, sparse)).weighing(part.weights.sum())
                 for part in parts
             )
         ).weighing(self._sample.effective_size)

@@ -13,7 +13,8 @@ from fboost.fitting.univariate import SCAN_LIMIT, Column
 _FALSE_ALARMS = 1e-3  # of each test
 _NEGLIGIBLE_KL = 0.002
 _SCANNED_ROWS = 20_000
-_STARTS, _SLABS = 48, (0.4, 0.3, 0.2, 0.15, 0.1, 0.1)
+_STARTS, _THIN_STARTS = 48, 4
+_SLABS = (0.4, 0.3, 0.2, 0.15, 0.1, 0.1)
 _WILD = 10.0  # standard units
 _BINS = 8  # of one column, over which another's mean and variance are compared
 _MIN_ROWS = 300  # independent ones, below which no column can be shown to be Gaussian
@@ -93,6 +94,10 @@ def peaked_axis(sample: Sample) -> Array:
     # FastICA (Hyvärinen 1999), from the axes of the greatest fourth moments.
     fourth = (white.T * (shares[:, 0] * (white * white).sum(1))) @ white
     axes = np.linalg.eigh(fourth)[1][:, -min(_STARTS, 1 + sample.dim**2 // 16) :]
+    # With many columns those are lost in noise, but a spike also makes its direction thin.
+    thinnest = np.linalg.eigh(standard.moments()[1])[1][:, : min(_THIN_STARTS, sample.dim // 16)]
+    thinnest = np.linalg.solve(normal.whitener, thinnest)
+    axes = np.hstack([axes, thinnest / np.linalg.norm(thinnest, axis=0)], dtype="f4")
     for _ in range(min(5 + sample.dim, 25)):
         along = white @ axes
         near = np.exp(-0.5 * np.minimum(along * along, 60)) * shares

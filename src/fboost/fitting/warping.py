@@ -15,7 +15,7 @@ from fboost.fitting.splines import gaussianising, is_sharp, sharp_columns
 from fboost.fitting.univariate import SCAN_LIMIT, Column, Univariate, fit_univariate
 
 _TRIAL_ROWS = 1500
-_MAX_ROWS = 20_000
+MAX_WARP_ROWS = 20_000
 _MAX_CELLS = 1_500_000  # rows times columns, of which a fit holds 25 copies
 _HEAVY_POWER = 0.8  # a skew below which hints at polynomial tails
 _DOUBT = 0.1  # nats a row, within which the trial rows cannot judge splines before a bend
@@ -51,7 +51,7 @@ class WarpFitter:
         scores = [self._score(some, bend, None) for bend in bends]
         best = int(np.argmax(scores))
         self._order, self._splined = orders[best], []
-        tame = sample.without_outliers().at_most(_MAX_ROWS, rng)
+        tame = sample.without_outliers().at_most(MAX_WARP_ROWS, rng)
         if not (sharp := sharp_columns(tame)):
             return
         # A bend would smear a spike, but a spline would put a kink in a smooth curve.
@@ -72,8 +72,8 @@ class WarpFitter:
 
     def __call__(self, sample: Sample, rng: np.random.Generator) -> Warps:
         """The first call decides whether to bend, so that all leave the columns in one order."""
-        some = sample.at_most(min(_MAX_ROWS, _MAX_CELLS // sample.dim), rng)
-        tame = sample.without_outliers().at_most(_MAX_ROWS, rng)
+        some = sample.at_most(min(MAX_WARP_ROWS, _MAX_CELLS // sample.dim), rng)
+        tame = sample.without_outliers().at_most(MAX_WARP_ROWS, rng)
         columns = {at: Column(tame, tame.rows[:, at]) for at in self._splined}
         mixtures = {at: fit_univariate(one, self._heavy[at]).mixture for at, one in columns.items()}
         warps = _as_warps(gaussianising(mixtures, sample.dim) if mixtures else None)
@@ -81,7 +81,7 @@ class WarpFitter:
             fitter = BendFitter(warped(some, warps), sweeps=3)
             warps += (bend := _as_warps(fitter.fit(self._order, always=bool(self._bends))))
             self._bends = bool(bend)
-        rest = warped(sample.at_most(_MAX_ROWS, rng), warps)
+        rest = warped(sample.at_most(MAX_WARP_ROWS, rng), warps)
         return warps + column_warps(rest, self._heavy_after(bool(self._bends)))
 
     def _heavy_after(self, bend: bool) -> Array:

@@ -5,7 +5,8 @@ import numpy as np
 from fboost.backend import NUMPY, Array
 from fboost.fitting.sample import Sample, effective_size
 from fboost.inputs.derived import balanced, linear_functions, smooth_functions
-from fboost.space.layout import Layout
+from fboost.inputs.piles import piled_values
+from fboost.space.layout import REAL, Layout
 from fboost.space.vectors import VECTORS
 
 MAX_COLUMNS = 1000
@@ -125,6 +126,22 @@ def check_columns(layout: Layout, sample: Sample) -> None:
                 faults[fault] = np.append(faults.get(fault, labels[:0]), labels[candidates[column]])
             candidates = np.delete(candidates, list(derived))
     _refuse(layout, faults)
+
+
+def check_vector_piles(layout: Layout, sample: Sample) -> None:
+    """Within a vector's coordinates a pile is a curved sheet, which no fit can follow."""
+    for region, span in layout.region_columns():
+        for column in range(span.start, span.stop) if region.size > 1 else ():
+            piled = piled_values(sample.rows, column, REAL, sample.weights)
+            # Zeros are on a face of the support, or are the fixed entries of a factor.
+            piled = piled[piled != 0] if region.kind != "ordered" else piled
+            piled = piled[piled != 1] if region.kind in ("simplex", "corr_cholesky") else piled
+            if len(piled):
+                raise ValueError(
+                    f"{layout.labels[column]} has a pile at {piled[0]:g}, which a support that is "
+                    f"{region} cannot hold. Declare its entries one by one, as real or as "
+                    "intervals, or drop those rows."
+                )
 
 
 def _refuse(layout: Layout, faults: dict[str, Array]) -> None:

@@ -100,6 +100,8 @@ class _Screen:
         signals = [_unit(np.tanh(left * count**0.5)), _unit(np.log(np.abs(left) + 1e-9))]
         probes = [_unit(np.tanh(rows)), _unit(np.tanh(rows * rows / 2))]
         self._bends = np.max([np.abs(one.T @ other) for one in signals for other in probes], axis=0)
+        # Or, like a length, it is nearly Gaussian and yet plainly bends with another column.
+        self._suspect |= count * (self._bends * ~np.eye(len(gram), dtype=bool)).max(1) ** 2 > 50
 
     def sources(self, column: int) -> list[int]:
         """The columns of which this one is a function, if it is one."""

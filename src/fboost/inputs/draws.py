@@ -191,6 +191,7 @@ def _clean(table: Table, given: Array | None, rng: np.random.Generator) -> Sampl
     rows, weights = merge_repeats(rows, weights, piles, rng)
     if len(rows) > 1:  # a lone row is better described as constant columns
         checks.check_worth(layout, weights, weighted=given is not None)
+    checks.check_vector_piles(layout, Sample.independent(rows, weights))
     checks.check_columns(layout, Sample.independent(rows, weights))
     sample = in_blocks(rows, weights)
     untie(layout, sample.rows, piles, rng)
