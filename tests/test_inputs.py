@@ -9,6 +9,7 @@ from scipy import signal, stats
 from truths import TwoModes, kl
 
 from fboost.inputs.chains import count_walkers
+from fboost.inputs.derived import smooth_functions
 
 RNG = np.random.default_rng(0)
 A, B = RNG.normal(size=(2, 200))
@@ -113,6 +114,12 @@ def test_a_derived_column_is_refused_with_the_sites_that_work(host, name, write)
     data = {key: np.array([write(value) for value in values]) for key, values in data.items()}
     with pytest.raises(ValueError, match=rf"{name}: a function of a.*sites=\['a', 'b', 'c', 'd'\]"):
         host.Boosted.fit(data)
+
+
+def test_a_length_is_found_among_many_columns():
+    rows = np.random.default_rng(1).normal(size=(4000, 20))
+    found = smooth_functions(np.column_stack([rows, np.linalg.norm(rows[:, :3], axis=1)]))
+    assert {column: list(sources) for column, sources in found.items()} == {20: [0, 1, 2]}
 
 
 @pytest.mark.parametrize("width", [1e-2, 1e-4])

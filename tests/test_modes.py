@@ -6,9 +6,12 @@ from hosts import draws, log_prob
 from scipy import stats
 from truths import TwoModes, agreement, mass
 
+from fboost.densities.gaussian import Gaussian, GaussianMixture
 from fboost.fitting import masses
+from fboost.fitting.jury import Candidate, Jury
 from fboost.fitting.mixtures import Components
 from fboost.fitting.modes import WideFitter
+from fboost.fitting.normality import looks_gaussian
 from fboost.fitting.sample import Sample
 
 ROWS = 3000
@@ -60,6 +63,40 @@ def test_a_spike_that_no_column_shows(pyro_host):
     turn = stats.ortho_group.rvs(8, random_state=rng)
     rows = np.hstack([spiked((ROWS, 1), 1), rng.normal(size=(ROWS, 7))]) @ turn
     assert_same_mass(pyro_host, rows, lambda x: abs(x @ turn[0]) < 0.03, rounds=0)
+
+
+def test_a_slanted_spike_in_more_columns_than_full_em_takes():
+    rng = np.random.default_rng(0)
+    turn = stats.ortho_group.rvs(100, random_state=rng)
+    sample = Sample.independent(np.hstack([spiked((3500, 1)), rng.normal(size=(3500, 99))]) @ turn)
+    assert not looks_gaussian(sample)
+    counts, _, covariances = WideFitter(sample).grow(Components.of(sample), rng)
+    widths = np.sqrt(covariances @ turn[0] @ turn[0])
+    assert counts[widths.argmin()] / 3500 == pytest.approx(0.3, abs=0.02)
+    assert widths.min() == pytest.approx(0.01, rel=0.2)
+
+
+def test_held_out_rows_that_are_short_of_a_mode_do_not_dilute_it():
+    rng = np.random.default_rng(0)
+    train, held = (
+        Sample.independent(rng.normal(size=(count, 1)) * np.repeat([0.01, 1], sizes)[:, None])
+        for count, sizes in ((3500, [1050, 2450]), (500, [125, 375]))
+    )
+    variances = np.reshape([1e-4, 1], (2, 1, 1))
+    truth = GaussianMixture.from_moments(np.array([0.3, 0.7]), np.zeros((2, 1)), variances)
+    slab = Gaussian.from_moments(np.zeros(1), np.eye(1))
+    jury = Jury(train, held, slab, rng)
+    both = [Candidate([], [one], jury.scores([one]), 0.002) for one in (truth, slab)]
+    assert jury.stack(both)[0][1] > 0.1
+    assert jury.select(both) == both[:1]
+
+
+def test_a_pile_inside_an_ordered_vector_is_refused(numpyro_host):
+    rows = np.sort(np.random.default_rng(0).normal(size=(500, 3))) + np.array([0, 0, 1])
+    rows[:, 2] = rows[:, 2].clip(2.5)
+    rows = np.sort(rows)
+    with pytest.raises(ValueError, match=r"column 2 has a pile at 2\.5"):
+        numpyro_host.Boosted.fit(rows, support=numpyro_host.constraints.ordered_vector)
 
 
 def test_a_splined_fit_is_normalised_and_draws_from_its_own_density(host):

@@ -149,7 +149,9 @@ class Contest:
             NetworkFitter(train, held, self._jury.floor, view, self._rng)
             for (train, held), view in zip(self._jury.folds, cycle(views))
         ]
-        return Candidate(team, *self._train(team, fraction), _NETWORK_PRICE * len(team))
+        return Candidate(
+            team, *self._train(team, fraction), _NETWORK_PRICE * len(team), is_network=True
+        )
 
     def _train(self, team: list[NetworkFitter], fraction: float) -> tuple[list[Density], Array]:
         self._tell(15 + 30 * fraction, "networks")

@@ -15,7 +15,7 @@ Member = TypeVar("Member")
 _CROSS_VALIDATE_BELOW = 1500  # independent rows
 _FOLDS = 4
 _DOUBLING = 0.04  # the total price at which a further part costs half its own
-# Held-out rows that happen to be few in a mode favour a part that lacks it, and so dilute the mode.
+# Held-out rows that happen to be few in a mode favour a part that lacks it, and so dilute it.
 # Such a part trails by the second figure in nats a row, and must gain the first over all judges.
 _LUCK, _TRAILING = 5.0, 0.3
 # Of a part with the best one, at the rows. Below it the part is a plateau, on which a sampler would
@@ -31,6 +31,7 @@ class Candidate(Generic[Member]):
     densities: list[Density]
     scores: Array  # its log-density at the rows that each member did not see
     price: float  # in nats a row: what it must gain to be worth evaluating for ever after
+    is_network: bool = False
 
 
 class Jury:
@@ -94,10 +95,16 @@ class Jury:
     def _profit(self, candidates: Sequence[Candidate[Any]]) -> float:
         """Prices fall as they add up: what a user feels is the ratio of times, not the sum."""
         price = sum(candidate.price for candidate in candidates)
+        luck = self._luck(candidates)
+        return self.stack(candidates)[1] - luck - _DOUBLING * np.log1p(price / _DOUBLING)
+
+    def _luck(self, candidates: Sequence[Candidate[Any]]) -> float:
+        """None where every row judges, or beside a network, whose holes such a part does fill."""
+        if len(self.folds) > 1 or any(candidate.is_network for candidate in candidates):
+            return 0.0
         scores = np.array([self.score(candidate) for candidate in candidates])
         trailing = np.minimum((scores.max() - scores) / _TRAILING, 1).sum()
-        luck = _LUCK * trailing / self.judges.effective_size if len(self.folds) == 1 else 0
-        return self.stack(candidates)[1] - luck - _DOUBLING * np.log1p(price / _DOUBLING)
+        return _LUCK * trailing / self.judges.effective_size
 
     def _floored(self, candidate: Candidate[Any]) -> Array:
         return np.logaddexp(candidate.scores, self._floor_scores + np.log(self._floor_weight))

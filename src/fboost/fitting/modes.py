@@ -148,9 +148,7 @@ class WideFitter:
         ]
         return np.argmax(scores, axis=0)
 
-    def _assign(
-        self, counts: Array, means: Array, variances: Array
-    ) -> tuple[Array, float]:
+    def _assign(self, counts: Array, means: Array, variances: Array) -> tuple[Array, float]:
         """Each row's component, and the likelihood."""
         shares = self._sample.shares
         for _ in range(_WIDE_STEPS):
