@@ -12,8 +12,9 @@ from fboost.densities.foreign import Foreign, Source
 from fboost.fit import Fit
 from fboost.host import Host
 from fboost.inputs.supports import read_support
+from fboost.introspection import declared_support, guarded, is_angle, support_of
 from fboost.space.chart import Chart
-from fboost.space.layout import Layout, Region, periodic
+from fboost.space.layout import ANGLE, Layout, Region
 
 _MIN_MASS = 0.02
 _LOG_MASS_SE = 0.002
@@ -40,25 +41,26 @@ class HostDistribution(Source):
             )
         self.host, self.distribution = host, distribution
         self.shape = (*distribution.batch_shape, *distribution.event_shape)
-        try:
-            self.support = distribution.support
-        except NotImplementedError:  # torch's default, which zuko's flows keep
-            self.support = None
-        if _is_von_mises(distribution):
-            self.support = host.constraints.interval(-math.pi, math.pi)
 
     def regions(self) -> tuple[Region, ...]:
-        if _is_von_mises(self.distribution):
-            return (periodic(-math.pi, math.pi),) * math.prod(self.shape)
-        return read_support(self.host, self.support, self.shape, "the distribution")
+        if is_angle(self.distribution):
+            return (ANGLE,) * math.prod(self.shape)
+        support = support_of(self.host, self.distribution)
+        return read_support(self.host, support, self.shape, "the distribution")
 
     def contains(self, rows: Array) -> Array:
-        if self.support is None:
-            return self.host.xp.isfinite(rows).all(-1)
-        return _by_row(self.support.check(rows.reshape(rows.shape[0], *self.shape))).all(-1)
+        if is_angle(self.distribution):
+            return (self.host.xp.abs(rows) <= math.pi).all(-1)
+        return self.host.xp.isfinite(rows).all(-1) & self._in_declared_support(rows)
+
+    def _in_declared_support(self, rows: Array) -> Array:
+        support = declared_support(self.distribution)
+        values = rows.reshape(rows.shape[0], *self.shape)
+        return support is None or _by_row(support.check(values)).all(-1)
 
     def log_prob(self, rows: Array) -> Array:
-        return _by_row(self.distribution.log_prob(rows.reshape(rows.shape[0], *self.shape))).sum(-1)
+        values = rows.reshape(rows.shape[0], *self.shape)
+        return _by_row(guarded(self.host, self.distribution).log_prob(values)).sum(-1)
 
     def sample(self, key: Key, count: int) -> Array:
         return self.host.sample_from(self.distribution, key, count).reshape(
@@ -70,13 +72,6 @@ class HostDistribution(Source):
             return bool(np.isfinite(self.host.to_numpy(self.distribution.variance)).all())
         except NotImplementedError:
             return False
-
-
-def _is_von_mises(distribution: Any) -> bool:
-    """torch declares it real, where its density repeats for ever."""
-    while type(distribution).__name__ in ("Independent", "ExpandedDistribution"):
-        distribution = distribution.base_dist
-    return type(distribution).__name__ == "VonMises"
 
 
 def _by_row(values: Array) -> Array:

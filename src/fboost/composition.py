@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from fboost.adoption import Adopted, HasFit, adopt, confine, require_alike
-from fboost.backend import NUMPY
+from fboost.backend import NUMPY, Array
 from fboost.densities.boosted import Boosted
 from fboost.densities.charted import Constrained, Standardised, Vague
 from fboost.densities.density import Density, sample_in_chunks
 from fboost.densities.mixture import Mixture, blend
 from fboost.densities.splines import Knees
+from fboost.densities.tails import Tails
 from fboost.densities.warped import Warped, through
 from fboost.fit import Fit
 from fboost.fitting.mixtures import cover
@@ -33,7 +34,7 @@ _VAGUE_REACH = 3.5  # under a logarithm, past which the vague part must fall fas
 
 
 def mix(host: Host, parts: Sequence[Any], weights: Sequence[float] | None) -> Fit:
-    shares = np.ones(len(parts)) if weights is None else np.asarray(host.to_numpy(weights), float)
+    shares = np.ones(len(parts)) if weights is None else _fixed_weights(host, weights)
     if shares.shape != (len(parts),) or not (
         np.isfinite(shares).all() and (shares >= 0).all() and shares.any()
     ):
@@ -58,6 +59,17 @@ def mix(host: Host, parts: Sequence[Any], weights: Sequence[float] | None) -> Fi
     return _exact(
         layout, density, Report(name, stopped="a mixture is exact", log_z_se=se), needs_float64
     )
+
+
+def _fixed_weights(host: Host, weights: Any) -> Array:
+    parts = weights if isinstance(weights, list | tuple) else [weights]
+    if any(map(host.is_traced, parts)):
+        raise ValueError(
+            "mix needs fixed weights, and these are traced or need a gradient. To infer a "
+            "weight, use the host's own mixture, or add the logaddexp of the parts' weighted "
+            "log_probs as a factor."
+        )
+    return np.asarray(host.to_numpy(weights), float)
 
 
 def _union(parts: Sequence[Adopted]) -> tuple[Region, ...]:
@@ -86,6 +98,13 @@ def _exact(layout: Layout, density: Density, report: Report, needs_float64: str)
 
 def sample_of(layout: Layout, density: Density, count: int, rng: np.random.Generator) -> Sample:
     return as_sample(layout, sample_in_chunks(NUMPY, density, rng, count), rng)
+
+
+def rough_fit(layout: Layout, sample: Sample, rng: np.random.Generator) -> Density:
+    """A quick mixture with heavy tails, wide enough to propose from."""
+    chart = Chart.fitted(layout.regions, sample)
+    mixture = cover(chart.standardise(sample), 4, rng).density()
+    return Constrained(chart, blend([mixture, Tails.floor(chart.heavy, chart.scale)], [0.95, 0.05]))
 
 
 def restrict(fit: Fit, layout: Layout) -> Fit:

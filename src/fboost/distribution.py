@@ -18,7 +18,9 @@ from fboost.fitter import Fitter, read_options
 from fboost.fitting.learners import Learner, Network
 from fboost.host import Host
 from fboost.inputs.draws import read_draws, read_table
-from fboost.joint import Joint
+from fboost.inputs.sites import survey
+from fboost.interception import Interception
+from fboost.joint import Joint, Slot
 from fboost.moments import moments
 from fboost.nuts import nuts_draws
 from fboost.proposal import fit_proposal
@@ -122,7 +124,12 @@ class Boosting(HasFit):
         **options: Any,
     ) -> Fitter:
         host = cls._host_type.default()
+        absorbed = ""
         if (run := host.read_run(data)) is not None:
+            if run.model is not None:
+                absorbed = survey(
+                    bind(host, run.model, run.args, run.kwargs), runs=1
+                ).earlier_fits()
             data, model = run.draws, model or run.model
             model_args = run.args if model_args is None else model_args
             model_kwargs = run.kwargs if model_kwargs is None else model_kwargs
@@ -132,7 +139,7 @@ class Boosting(HasFit):
         boosting = read_options(host, **options)
         bound = None if model is None else bind(host, model, model_args, model_kwargs)
         layout, sample = read_draws(host, data, support, weights, sites, bound, base, seed)
-        return Fitter(host, layout, sample, base, boosting, seed)
+        return Fitter(host, layout, sample, base, boosting, seed, absorbed=absorbed)
 
     @classmethod
     def fit_target(
@@ -163,7 +170,7 @@ class Boosting(HasFit):
         """
         host = cls._host_type.default(next(iter(model_args), None))
         bound = bind(host, model, model_args, model_kwargs)
-        fit = fit_proposal(
+        fit, host = fit_proposal(
             bound, base, support, max_evaluations, read_options(host, **options), seed, progress
         )
         return cls._from_numpy(fit, host)
@@ -232,13 +239,25 @@ class Boosting(HasFit):
         """Inside a model or guide: sample every site under its own name, from this joint prior."""
         self._fit.layout.require_names("sample_sites")
         joint = Joint(self)
-        for site in joint.layout.sites:
-            joint.values[site.name] = self._sample_site(joint.slot(site.name, len(site.shape)))
-        return dict(joint.values)
+        with self._intercepting(Interception(joint)):
+            return {
+                site.name: self._sample_site(joint.add(Slot(joint, site.name, len(site.shape))))
+                for site in joint.layout.sites
+            }
 
-    def as_prior(self, model: Callable[..., Any]) -> Callable[..., Any]:
-        """The same model, with this as the joint prior of the fitted sites."""
-        return Replacement(self, model, as_guide=False)
+    def as_prior(
+        self, model: Callable[..., Any], *, prior_factors: Sequence[str] | None = None
+    ) -> Callable[..., Any]:
+        """The same model, with this as the joint prior of the fitted sites.
+
+        Args:
+            model: Where a plate has grown, its first entries take the fit and the rest keep the
+                model's prior.
+            prior_factors: The names of factors that are part of the old prior, and so are dropped
+                with it. It must be given, if only as [], when a fitted site is improper and the
+                model has factors.
+        """
+        return Replacement(self, model, as_guide=False, prior_factors=prior_factors)
 
     def as_guide(self, model: Callable[..., Any]) -> Callable[..., Any]:
         """A guide for the model, which proposes the fitted sites."""
@@ -380,7 +399,7 @@ class Boosting(HasFit):
     def _sample_site(self, slot: Any) -> Array:
         raise NotImplementedError
 
-    def _replacing(self, joint: Joint, as_guide: bool) -> AbstractContextManager[Any]:
+    def _intercepting(self, run: Interception) -> AbstractContextManager[Any]:
         """The host's handler that puts the joint's slots in the place of the model's priors."""
         raise NotImplementedError
 

@@ -1,5 +1,6 @@
 """A finished fit: all that a distribution holds, and all that a file saves."""
 
+import hashlib
 from dataclasses import replace
 from typing import Self
 
@@ -15,7 +16,7 @@ from fboost.densities.warped import Bend
 from fboost.fitting.reparameterisation import crossable_columns, strong_bend
 from fboost.fitting.sample import Sample
 from fboost.fitting.splines import gaussianising
-from fboost.records import Record
+from fboost.records import Record, map_arrays
 from fboost.report import Report
 from fboost.space.chart import Chart
 from fboost.space.frame import Frame
@@ -31,6 +32,7 @@ class Fit(Record):
     density: Density  # of flat rows in the user's coordinates
     report: Report
     needs_float64: str  # why, if it does
+    absorbed: str = ""  # the fingerprints of any fits that were the priors of its draws
 
     @classmethod
     def framing(
@@ -68,6 +70,12 @@ class Fit(Record):
     def boosted(self) -> Boosted | None:
         inner = self.density.inner if isinstance(self.density, Constrained) else None
         return inner if isinstance(inner, Boosted) and self.report.rounds else None
+
+    def fingerprint(self) -> str:
+        """For a fit in NumPy: the same in both hosts and float types, and after saving."""
+        arrays: list[Array] = []
+        map_arrays(self.frame, lambda array: arrays.append(np.asarray(array, np.float32)))
+        return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]
 
     @property
     def is_gaussian(self) -> bool:

@@ -102,6 +102,7 @@ class Fitter:
         options: Options,
         seed: int,
         networks: bool = True,
+        absorbed: str = "",
     ) -> None:
         if isinstance(base, str) and base not in ("auto", "gaussian"):
             raise ValueError(f"base must be 'auto', 'gaussian' or a distribution, not {base!r}.")
@@ -122,7 +123,7 @@ class Fitter:
             self._train, self._held = standard.split(
                 min(parts, len(np.unique(standard.groups))), self._rng
             )
-        self._networks, self._base_log_z_se = networks, 0.0
+        self._networks, self._absorbed, self._base_log_z_se = networks, absorbed, 0.0
         self._radial: Base | None = None
         self._rounds: list[tuple[Boosted, Round]] = []
         self._stopped = "boosting goes on"
@@ -226,9 +227,10 @@ class Fitter:
             constrained(self._chart, self._final_base),
             Report(self._base.name, log_z_se=self._base_log_z_se),
         )
-        return Fit.framing(
+        fit = Fit.framing(
             self._layout, self._chart, self._some_rows, density, report, self._needs_float64
         )
+        return replace(fit, absorbed=self._absorbed)
 
     def _reason_not_to_boost(self) -> str:
         if not self._options.rounds:

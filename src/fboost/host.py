@@ -1,6 +1,6 @@
 """What a front end supplies: its arrays, its distributions and its models."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Self
 
@@ -13,12 +13,28 @@ class Latent(NamedTuple):
     distribution: Any
 
 
+class Statement(NamedTuple):
+    """One site of a model, once it has run."""
+
+    kind: str  # "latent", "observed" or "deterministic"
+    value: Array
+    distribution: Any = None
+    mask: Any = None  # where the host keeps it apart from the distribution
+    scale: Any = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(int, getattr(self.value, "shape", ())))
+
+
 class Trace(NamedTuple):
     """What one run of a model shows."""
 
-    latents: dict[str, Latent]
-    largest: int  # elements in the largest site, observed ones included
+    statements: dict[str, Statement]
     subsampled: bool
+
+    def of_kind(self, kind: str) -> dict[str, Statement]:
+        return {name: one for name, one in self.statements.items() if one.kind == kind}
 
 
 class Model:
@@ -41,14 +57,13 @@ class Model:
         """For each site, the sites on which its distribution directly depends."""
         raise NotImplementedError
 
-    def log_terms(
-        self, values: Mapping[str, Array], prior_only: bool = False
-    ) -> tuple[Array, Array, Array]:
-        """The log prior of these sites, the log joint, and whether the values are in support.
-
-        With `prior_only` the model stops once it has met them, and the log joint is partial.
-        """
+    def at(self, values: Mapping[str, Array], stop: bool = False) -> dict[str, Statement]:
+        """Run at these values of latent sites, and perhaps `stop` once it has met them all."""
         raise NotImplementedError
+
+    def suited_to(self, distributions: Iterable[Any]) -> Self:
+        """On a host with the float type of these distributions."""
+        return self
 
     def sample_prior(
         self, shapes: Mapping[str, tuple[int, ...]], key: Key, count: int
@@ -101,6 +116,10 @@ class Host(Backend):
         raise NotImplementedError
 
     def to_numpy(self, array: Any) -> Array:
+        raise NotImplementedError
+
+    def is_traced(self, value: Any) -> bool:
+        """Whether it is being traced or differentiated, and so is more than its number."""
         raise NotImplementedError
 
     def seeded(self, seed: int) -> AbstractContextManager[Key]:

@@ -15,7 +15,7 @@ from fboost.densities.mixture import blend
 from fboost.fit import Fit
 from fboost.fitting.sample import effective_size, log_prob, relative_weights, resample
 from fboost.host import Host, Model
-from fboost.inputs.sites import Survey, require_shapes, survey
+from fboost.inputs.sites import Survey, require_measure, require_shapes, survey
 from fboost.resolution import unresolved_share
 from fboost.space.layout import Layout
 from fboost.targets import (
@@ -90,15 +90,17 @@ def importance_sample(
         raise ValueError(f"num_samples must be at least {_MIN_SAMPLES}, not {count}.")
     if defensive is not None and not 0 <= defensive < 1:
         raise ValueError(f"defensive must be at least 0 and below 1, not {defensive}.")
-    host, layout, rng = model.host, fit.layout, np.random.default_rng([seed, 6])
+    layout, rng = fit.layout, np.random.default_rng([seed, 6])
     prior = None
     if is_log_density(model):
         target = function_target(model, layout)
     else:
         layout, found = _match(model, fit)
+        model = model.suited_to(facts.distribution for facts in found.latents.values())
         target = model_target(model, layout, found)
-        if defensive != 0 and all(facts.proper for facts in found.sites.values()):
-            prior = Foreign.of(ModelPrior(model, layout))
+        if defensive != 0 and all(facts.proper for facts in found.latents.values()):
+            prior = Foreign.of(ModelPrior(model, layout, found))
+    host = model.host
     compiled, batch = host.compile(target.log_density), min(target.batch, count)
 
     def log_target(rows: Array) -> Array:
@@ -133,17 +135,19 @@ def importance_sample(
 def _match(model: Model, fit: Fit) -> tuple[Layout, Survey]:
     """The fit's layout with the model's names, once it is known to cover every latent site."""
     layout = fit.layout
-    found = survey(model, {}, runs=1)
+    found = survey(model, runs=1)
     if not layout.named:
-        if len(found.sites) != 1:
-            layout.require_names(f"A model with the latent sites {list(found.sites)}")
-        layout = Layout((replace(layout.sites[0], name=next(iter(found.sites))),))
+        if len(found.latents) != 1:
+            layout.require_names(f"A model with the latent sites {list(found.latents)}")
+        layout = Layout((replace(layout.sites[0], name=next(iter(found.latents))),))
     require_shapes(layout, found)
-    if missing := [name for name in found.sites if name not in layout.names]:
+    if missing := [name for name in found.latents if name not in layout.names]:
         raise ValueError(
             f"The proposal lacks the latent sites {missing}. Fit every latent site, and sum "
             "any discrete ones out of the model."
         )
+    for site in layout.sites:
+        require_measure(model, site, found)
     return layout, found
 
 

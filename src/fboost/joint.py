@@ -5,81 +5,132 @@ but the last to be reached, which has that of the whole.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from fboost.backend import Array, Key
-from fboost.host import Latent
-from fboost.inputs.sites import (
-    changed_shape,
-    require_sites,
-)
+from fboost.conditional import Conditional
+from fboost.fit import Fit
+from fboost.growth import Grown
 from fboost.space.layout import Layout, Site
+
+_conditionals: WeakKeyDictionary[Fit, dict[frozenset[str], Conditional]] = WeakKeyDictionary()
 
 
 class Joint:
     """What the slots of one run of a model share."""
 
-    def __init__(self, distribution: Any) -> None:
-        self.distribution = distribution
+    def __init__(self, distribution: Any, original: Any = None) -> None:
+        """The `original` is the user's fit, before any cut to the model's support."""
+        self.distribution, self.original = distribution, original or distribution
         self.layout: Layout = distribution._fit.layout
         self.slots: dict[str, Slot] = {}
         self.values: dict[str, Array] = {}
-        self.supports: dict[str, Any] = {}  # of the priors that were replaced
-        self.drawn: Array | None = None
+        # From the host's handler: the value at which handlers outside will fix a later site, if
+        # any, and whether this run is for its draws and not only for a sampler's start.
+        self.foresee: Callable[[str], Array | None] = lambda _: None
+        self.is_predicting: Callable[[], bool] = lambda: False
+        self._drawn: Array | None = None
+        self._sampled: set[str] = set()
+        # The sites on whose values the latest draw rests, and those that have taken their parts.
+        self._given: set[str] = set()
+        self._taken: set[str] = set()
 
-    def slot(self, name: str, event_dim: int) -> "Slot":
-        if name in self.slots:
+    def add(self, slot: "Slot") -> "Slot":
+        if (name := slot.site.name) in self.slots:
             raise ValueError(f"The model samples {name!r} twice. Give each site its own name.")
-        self.slots[name] = Slot(self, self.layout.names.index(name), event_dim)
-        return self.slots[name]
+        self.slots[name] = slot
+        return slot
 
-    def replace(self, name: str, prior: Latent, altered: bool) -> "Slot":
-        """The slot for a model's own site, whose shape may include outer plates."""
-        site, shape = self.layout.sites[self.layout.names.index(name)], tuple(prior.shape)
-        if shape[len(shape) - len(site.shape) :] != site.shape:
-            raise changed_shape(name, site.shape, shape)
-        if altered:
+    def draw(self, name: str, key: Key, count: int) -> Array:
+        """A site's part of a joint draw, given the sites that handlers have fixed."""
+        # Sites whose values have come from elsewhere since the last draw.
+        surprises = self.values.keys() - self._sampled
+        stale = self._drawn is None or self._drawn.shape[0] != count or name in self._taken
+        if stale or surprises - self._given:
+            fixed = {other: self.slots[other].fitted(self.values[other]) for other in surprises}
+            for other in self.layout.names:
+                if other not in self.slots and (value := self.foresee(other)) is not None:
+                    fixed[other] = self._fitted_part(other, value)
+            self._given = set(fixed)
+            self._taken = set() if stale else self._taken
+            fixed |= {other: self.layout.unflatten(self._drawn)[other] for other in self._taken}
+            self._drawn = self._draw_given(fixed, key, count)
+        self._sampled.add(name)
+        self._taken.add(name)
+        return self.layout.unflatten(self._drawn)[name]
+
+    def _fitted_part(self, name: str, value: Any) -> Array:
+        shape = self.layout.sites[self.layout.names.index(name)].shape
+        return self.distribution._host.as_value(value)[(..., *map(slice, shape))]
+
+    def _draw_given(self, fixed: dict[str, Array], key: Key, count: int) -> Array:
+        distribution, host = self.distribution, self.distribution._host
+        if not fixed:
+            return distribution._sample(key, (count,))
+        known, names = _conditionals.setdefault(distribution._fit, {}), frozenset(fixed)
+        if names not in known:
+            with host.eagerly():
+                known[names] = host.place(Conditional.of(distribution._numpy_fit(), names))
+        if not known[names].is_accurate and self.is_predicting():
             raise ValueError(
-                f"{name!r} is scaled, masked, subsampled or inside scan, which a joint prior "
-                "cannot follow. Leave it out with sites=[...]."
+                f"This fit is too intricate for forward draws given {sorted(fixed)}. Use "
+                "q.condition({...}) as the prior of the other sites."
             )
-        self.supports[name] = prior.distribution.support
-        return self.slot(name, prior.distribution.event_dim)
-
-    def finish(self) -> None:
-        require_sites(self.layout.names, self.slots)
+        values = self.layout.unflatten(
+            host.xp.broadcast_to(known[names].anchor, (count, self.layout.size))
+        )
+        for site in self.layout.sites:
+            if site.name in fixed:
+                values[site.name] = fixed[site.name].reshape(-1, *site.shape)
+                if values[site.name].shape[0] not in (1, count):
+                    raise ValueError(
+                        f"{site.name!r} is fixed at {values[site.name].shape[0]} values, for "
+                        f"{count} draws. Give it one value, or one for each draw."
+                    )
+        rows = host.to_host(self.layout.flatten(host.xp, values))
+        return host.run(Conditional.draw, known[names], (key, rows), None)
 
 
 class Slot:
-    def __init__(self, joint: Joint, index: int, event_dim: int) -> None:
-        self._joint, self._host = joint, joint.distribution._host
-        self.site: Site = joint.layout.sites[index]
-        self.frame = joint.distribution._fit.site_frames[index]
-        self.partners = tuple(joint.layout.names)
+    def __init__(self, joint: Joint, name: str, event_dim: int, grown: Grown | None = None) -> None:
+        self.joint, self._host = joint, joint.distribution._host
+        index = joint.layout.names.index(name)
+        self._fitted: Site = joint.layout.sites[index]
+        self.site = grown.site if grown else self._fitted
+        self.frame = grown.frame if grown else joint.distribution._fit.site_frames[index]
         own_rank = len(self.site.shape) - event_dim
         self.batch_shape, self.event_shape = self.site.shape[:own_rank], self.site.shape[own_rank:]
-        self._is_first, self._is_last = (
-            not joint.slots,
-            len(joint.slots) == len(joint.layout.sites) - 1,
-        )
+        self._is_last = len(joint.slots) == len(joint.layout.sites) - 1
+
+    def fitted(self, value: Any) -> Array:
+        """The entries of a value that the fit covers."""
+        return self.joint._fitted_part(self.site.name, value)
 
     def sample(self, key: Key, shape: tuple[int, ...]) -> Array:
         """`shape` is the sample shape, then the batch shape that any plates have made."""
-        joint, outer = self._joint, tuple(shape[: len(shape) - len(self.batch_shape)])
-        count = math.prod(outer)
-        if self._is_first or joint.drawn is None or joint.drawn.shape[0] != count:
-            joint.drawn = joint.distribution._sample(key, (count,))
-        return joint.layout.unflatten(joint.drawn)[self.site.name].reshape(outer + self.site.shape)
+        outer = tuple(shape[: len(shape) - len(self.batch_shape)])
+        drawn = self.joint.draw(self.site.name, key, math.prod(outer))
+        return drawn.reshape(outer + self._fitted.shape)
+
+    def mean(self) -> Array:
+        """Of the site alone, without outer plates."""
+        distribution = self.joint.distribution
+        whole = distribution.mean[(0,) * len(distribution.batch_shape)]
+        return self.joint.layout.unflatten(whole)[self.site.name]
 
     def log_prob(self, value: Array) -> Array:
-        xp, batch = self._host.xp, tuple(value.shape[: value.ndim - len(self.event_shape)])
+        xp, value = self._host.xp, self._host.as_value(value)
+        value = xp.broadcast_to(value, np.broadcast_shapes(value.shape, self.site.shape))
+        batch = tuple(value.shape[: value.ndim - len(self.event_shape)])
         if not self._is_last:
             return self._host.zeros(batch, value)
-        values = self._joint.values | {self.site.name: value}
-        named = {name: slot._by_draw(values[name]) for name, slot in self._joint.slots.items()}
-        log_prob = self._joint.distribution._log_prob(self._joint.layout.flatten(xp, named))
+        values = self.joint.values | {self.site.name: value}
+        named = {name: slot._by_draw(values[name]) for name, slot in self.joint.slots.items()}
+        log_prob = self.joint.distribution._log_prob(self.joint.layout.flatten(xp, named))
         while log_prob.ndim > len(batch) and log_prob.shape[0] == 1:
             log_prob = log_prob[0]
         # The site's own plates will sum their elements, so each takes an equal share.
@@ -89,5 +140,39 @@ class Slot:
 
     def _by_draw(self, value: Array) -> Array:
         """With axes of one in place of the site's own plates, so that outer plates line up."""
+        value = self.fitted(value)
         outer = tuple(value.shape[: value.ndim - len(self.site.shape)])
-        return value.reshape(outer + (1,) * len(self.batch_shape) + self.site.shape)
+        return value.reshape(outer + (1,) * len(self.batch_shape) + self._fitted.shape)
+
+
+class GrownSlot(Slot):
+    """The fitted entries take the fit, and the new ones the model's own prior for each entry."""
+
+    def __init__(self, joint: Joint, event_dim: int, grown: Grown, prior: Any) -> None:
+        super().__init__(joint, grown.site.name, event_dim, grown)
+        self._grown, self._prior = grown, prior
+
+    def _with_new(self, fitted: Array, new: Array) -> Array:
+        outer = tuple(fitted.shape[: fitted.ndim - len(self.site.shape)])
+        padded = fitted.reshape(*outer, -1)[..., self._grown.nearest].reshape(
+            outer + self.site.shape
+        )
+        return self._host.xp.where(self._host.to_host(self._grown.old) > 0, padded, new)
+
+    def sample(self, key: Key, shape: tuple[int, ...]) -> Array:
+        old_key, new_key = self._host.split(key, 2)
+        whole = (*shape, *self.event_shape)
+        prior = self._prior.expand(whole[: len(whole) - len(self._prior.event_shape)])
+        new = self._host.sample_from(prior, new_key, 1)[0]
+        return self._with_new(super().sample(old_key, shape), new)
+
+    def mean(self) -> Array:
+        return self._with_new(super().mean(), self._prior.mean)
+
+    def log_prob(self, value: Array) -> Array:
+        host, rank = self._host, len(self._prior.event_shape)
+        old = host.to_host(self._grown.old[(..., *[0] * rank)]) > 0
+        new = host.xp.where(old, 0.0, self._prior.log_prob(value))
+        for _ in range(len(self.event_shape) - rank):
+            new = new.sum(-1)
+        return super().log_prob(value) + new

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fboost.adoption import HasFit, adopt, confine, require_alike
+from fboost.composition import rough_fit, sample_of
 from fboost.defence import DEFENSIVE_WEIGHT
 from fboost.densities.charted import Constrained
 from fboost.densities.density import Density
@@ -19,8 +20,8 @@ from fboost.fitting.mixtures import cover
 from fboost.fitting.warping import warped
 from fboost.grading import FOR_A_PROPOSAL, Attempt
 from fboost.host import Host, Model
-from fboost.inputs.draws import check_support_names, model_layout
-from fboost.inputs.sites import require_proper, survey
+from fboost.inputs.draws import by_known_names, model_layout
+from fboost.inputs.sites import Survey, survey
 from fboost.inputs.supports import read_support
 from fboost.records import find
 from fboost.space.chart import Chart
@@ -30,6 +31,7 @@ from fboost.targets import ModelPrior, function_target, is_log_density, model_ta
 
 _MIN_BUDGET = 5000
 _PATCH_WEIGHT = 0.1
+_ROUGH_ROWS = 2048
 
 
 def fit_proposal(
@@ -40,30 +42,44 @@ def fit_proposal(
     options: Options,
     seed: int,
     progress: bool | None,
-) -> Fit:
-    host, rng = model.host, np.random.default_rng([seed, 4])
+) -> tuple[Fit, Host]:
+    rng = np.random.default_rng([seed, 4])
     if budget < _MIN_BUDGET:
         raise ValueError(f"max_evaluations must be at least {_MIN_BUDGET:,}, not {budget}.")
     if is_log_density(model):
-        layout = _layout_of(host, base, support)
-        target = function_target(model, layout)
+        model = model.suited_to([base])
+        layout = _layout_of(model.host, base, support)
+        target, absorbed = function_target(model, layout), ""
     else:
-        found = survey(model, {})
-        if not found.sites:
+        found = survey(model)
+        if not (names := list(found.latents)):
             raise ValueError("The model has no latent sites, so it has no posterior to fit.")
-        check_support_names(support, list(found.sites))
-        layout = model_layout(model, found, list(found.sites), support)
-        target = model_target(model, layout, found)
-        if base is None:
-            require_proper(found, layout.names, "Give them one, or pass base= to start from.")
+        model = model.suited_to(facts.distribution for facts in found.latents.values())
+        layout = model_layout(model, found, names, by_known_names(support, names))
+        target, absorbed = model_target(model, layout, found), found.earlier_fits()
+    host = model.host
     if base is None:
-        start: Density = Foreign.of(ModelPrior(model, layout))
+        start = _prior_start(model, layout, found, rng)
     else:
         adopted = adopt(host, base)
         require_alike(base, adopted, layout)
         start = confine(adopted, layout, Chart.unscaled(layout.regions), rng).density
     goal = Goal(layout, start, target, FOR_A_PROPOSAL, int(budget))
-    return _defended(*fit_goal(host, goal, options, seed, progress), rng)
+    fit = _defended(*fit_goal(host, goal, options, seed, progress), rng)
+    return replace(fit, absorbed=absorbed), host
+
+
+def _prior_start(model: Model, layout: Layout, found: Survey, rng: np.random.Generator) -> Density:
+    if improper := [name for name, facts in found.latents.items() if not facts.drawable]:
+        raise ValueError(
+            f"{improper} have no proper prior. Give them one, leave out any reparam handler that "
+            "made them, or pass base= to start from."
+        )
+    prior = Foreign.of(ModelPrior(model, layout, found))
+    if all(facts.proper for facts in found.latents.values()):
+        return prior
+    # Given a fixed site, the rest of a joint prior has draws but no normalised density.
+    return rough_fit(layout, sample_of(layout, prior, _ROUGH_ROWS, rng), rng)
 
 
 def _layout_of(host: Host, base: Any, support: Any) -> Layout:

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from fboost import evaluation
 from fboost.adoption import adopt, confine, require_alike
 from fboost.backend import NUMPY, Array
-from fboost.composition import robustify, sample_of
+from fboost.composition import robustify, rough_fit, sample_of
 from fboost.densities.boosted import Boosted
-from fboost.densities.charted import Constrained, Truncated, Vague
+from fboost.densities.charted import Truncated, Vague
 from fboost.densities.density import Density
 from fboost.densities.foreign import Foreign
 from fboost.densities.gaussian import Gaussian, GaussianMixture
@@ -19,15 +20,13 @@ from fboost.densities.mixture import Mixture, blend
 from fboost.densities.tails import Contamination, Tails
 from fboost.fit import Fit
 from fboost.fitter import Fitter, read_options
-from fboost.fitting.mixtures import cover
 from fboost.fitting.sample import Sample
 from fboost.grading import FOR_A_PRIOR
 from fboost.host import Host, Model
-from fboost.inputs.draws import pick_names
+from fboost.inputs.selection import pick_names
 from fboost.inputs.sites import (
     require_parents,
     require_partners,
-    require_proper,
     require_shapes,
     survey,
 )
@@ -49,6 +48,10 @@ def marginal(host: Host, fit: Fit, names: Sequence[str] | Sequence[int], seed: i
     return Fitter(host, layout, Sample.independent(rows), "auto", read_options(host), seed).run(
         None
     )
+
+
+def _log_prob(host: Host, density: Density, rows: Array) -> Array:
+    return host.run(evaluation.log_prob, density, rows, (density.dim,))
 
 
 def _select(layout: Layout, keys: Any) -> tuple[Layout, list[int]]:
@@ -104,17 +107,10 @@ def condition(host: Host, fit: Fit, values: Mapping[Any, Any], seed: int) -> Fit
         whole = host.xp.concat(
             [rows, host.xp.broadcast_to(fixed, (rows.shape[0], len(given)))], axis=-1
         )
-        return density.log_prob(host, whole[:, order])
+        return _log_prob(host, density, whole[:, order])
 
-    start = _rough_fit(layout, replace(sample, rows=sample.rows[:, columns]), rng)
+    start = rough_fit(layout, replace(sample, rows=sample.rows[:, columns]), rng)
     return _refit(host, layout, start, log_density, seed)
-
-
-def _rough_fit(layout: Layout, particles: Sample, rng: np.random.Generator) -> Density:
-    """A quick mixture with heavy tails, wide enough to propose from."""
-    chart = Chart.fitted(layout.regions, particles)
-    mixture = cover(chart.standardise(particles), 4, rng).density()
-    return Constrained(chart, blend([mixture, Tails.floor(chart.heavy, chart.scale)], [0.95, 0.05]))
 
 
 def temper(host: Host, fit: Fit, beta: float, prior: Any, model: Model | None, seed: int) -> Fit:
@@ -134,7 +130,7 @@ def temper(host: Host, fit: Fit, beta: float, prior: Any, model: Model | None, s
         placed = host.place(original)
 
         def log_density(rows: Array) -> Array:
-            return (1 - beta) * placed.log_prob(host, rows) + beta * core.log_prob(host, rows)
+            return (1 - beta) * _log_prob(host, placed, rows) + beta * _log_prob(host, core, rows)
 
         return _refit(host, layout, blend([original, fit.density], [1, 1]), log_density, seed)
 
@@ -148,7 +144,7 @@ def temper(host: Host, fit: Fit, beta: float, prior: Any, model: Model | None, s
         free, log_jacobian, _ = chart.unconstrain(host, rows)
         # A window that is flat over the bulk keeps any power of any tail integrable.
         window = (host.clip(free / radius, -1e4, 1e4) ** 4).sum(-1)
-        return beta * core.log_prob(host, rows) + (1 - beta) * log_jacobian - window
+        return beta * _log_prob(host, core, rows) + (1 - beta) * log_jacobian - window
 
     start = blend([_widened(fit.base.density, 1 / beta), robustify(fit, 0.5).density], [2, 1])
     return _refit(host, layout, start, flattened, seed)
@@ -180,12 +176,13 @@ def _original_prior(
         require_alike(prior, adopted, layout)
         return confine(adopted, layout, fit.frame.chart, rng).density
     layout.require_names("temper(model=...)")
-    found = survey(model, {}, runs=1)
+    found = survey(model, runs=1)
     require_shapes(layout, found)
     require_partners(found, layout.names)
-    require_parents(model, layout.names, found.sites)
-    require_proper(found, layout.names, "Temper without the model instead.")
-    return Foreign.of(ModelPrior(model, layout))
+    require_parents(model, layout.names, found.latents)
+    if improper := [name for name in layout.names if not found.latents[name].proper]:
+        raise ValueError(f"{improper} have no proper prior. Temper without the model instead.")
+    return Foreign.of(ModelPrior(model, layout, found))
 
 
 def _without_tails(density: Density) -> Density:

@@ -9,11 +9,13 @@ import numpy as np
 
 from fboost.backend import Array, Key
 from fboost.densities.foreign import Source
-from fboost.host import Host, Model
+from fboost.host import Host, Model, Statement
 from fboost.inputs.sites import Survey
-from fboost.space.layout import Layout
+from fboost.introspection import guarded
+from fboost.space.layout import Layout, Site
 
 _BATCH_CELLS = 4_000_000  # of a model's largest site, over the rows that are evaluated at once
+_HALF_TURN = float(np.float32(math.pi))  # a little over pi
 
 
 class Target(NamedTuple):
@@ -35,7 +37,10 @@ def bind(
 def is_log_density(model: Model) -> bool:
     """A log-density wants one argument more than it was given: the point."""
     try:
-        inspect.signature(model.function).bind(*model.args, **model.kwargs)
+        # A torch module takes any arguments, and passes them on.
+        inspect.signature(getattr(model.function, "forward", model.function)).bind(
+            *model.args, **model.kwargs
+        )
     except TypeError:
         return True
     return False
@@ -63,12 +68,54 @@ def model_target(model: Model, layout: Layout, found: Survey) -> Target:
         )
 
     def at(row: Array) -> Array:
-        _, log_joint, inside = model.log_terms(layout.unflatten(row))
-        return model.host.xp.where(inside, log_joint, -math.inf)
+        statements = model.at(layout.unflatten(row))
+        return _log_density(model.host, statements, found, weighted=True)
 
-    return Target(
-        model.host.vectorise(at), int(np.clip(_BATCH_CELLS // max(found.largest, 1), 1, 4096))
+    return Target(model.host.vectorise(at), _batch(found))
+
+
+def _batch(found: Survey) -> int:
+    return int(np.clip(_BATCH_CELLS // max(found.largest, 1), 1, 4096))
+
+
+def _log_density(
+    host: Host, statements: Mapping[str, Statement], found: Survey, weighted: bool
+) -> Array:
+    """Of these sites together, `weighted` by their masks and scales or not."""
+    xp, terms = host.xp, []
+    for name, (_, value, distribution, mask, scale) in statements.items():
+        if distribution is None or (weighted and mask is False):
+            continue
+        term = guarded(host, distribution).log_prob(value)
+        if weighted and not isinstance(mask, bool | None):
+            term = xp.where(mask, term, 0.0)
+        terms.append(term * scale if weighted and scale is not None else term)
+        if name in found.latents and found.latents[name].is_angle:
+            terms.append(xp.where(xp.abs(value) <= _HALF_TURN, 0.0, -math.inf))
+    # Where one site is impossible, the others are often NaN.
+    impossible = xp.stack([(term == -math.inf).any() for term in terms]).any()
+    return xp.where(impossible, -math.inf, sum(term.sum() for term in terms))
+
+
+def deterministic_draws(
+    model: Model, found: Survey, draws: Mapping[str, Array], names: Sequence[str]
+) -> dict[str, Array]:
+    """Some deterministic sites, at these draws of every latent one."""
+    host = model.suited_to(facts.distribution for facts in found.latents.values()).host
+    latents, wanted = (
+        Layout(tuple(Site(name, found.sites[name].shape, ()) for name in some))
+        for some in (draws, names)
     )
+
+    def at(row: Array) -> Array:
+        statements = model.at(latents.unflatten(row))
+        return wanted.flatten(
+            host.xp, {name: host.as_value(statements[name].value) for name in names}
+        )
+
+    compiled, rows = host.compile(host.vectorise(at)), latents.flatten(np, draws)
+    values = in_batches(lambda part: host.on_numpy(compiled, part), rows, _batch(found))
+    return wanted.unflatten(values.astype(float))
 
 
 class ModelPrior(Source):
@@ -76,18 +123,17 @@ class ModelPrior(Source):
 
     argument = "model"
 
-    def __init__(self, model: Model, layout: Layout) -> None:
-        self.host, self._model, self._layout = model.host, model, layout
+    def __init__(self, model: Model, layout: Layout, found: Survey) -> None:
+        self.host, self._model, self._layout, self._found = model.host, model, layout, found
 
     def contains(self, rows: Array) -> Array:
         return self.host.xp.isfinite(rows).all(-1)
 
     def log_prob(self, rows: Array) -> Array:
         def at(row: Array) -> Array:
-            log_prior, _, inside = self._model.log_terms(
-                self._layout.unflatten(row), prior_only=True
-            )
-            return self.host.xp.where(inside, log_prior, -math.inf)
+            statements = self._model.at(self._layout.unflatten(row), stop=True)
+            own = {name: statements[name] for name in self._layout.names}
+            return _log_density(self.host, own, self._found, weighted=False)
 
         return self.host.vectorise(at)(rows)
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, Self
 
@@ -14,9 +15,10 @@ from numpyro.distributions.batch_util import promote_batch_shape, vmap_over
 from fboost.backend import Array, Key
 from fboost.distribution import Boosting
 from fboost.fit import Fit
-from fboost.joint import Joint, Slot
+from fboost.interception import Interception
+from fboost.joint import Slot
 from numpyro_fboost.host import JaxHost
-from numpyro_fboost.slots import Replacing, SlotDistribution
+from numpyro_fboost.slots import SlotDistribution, intercepting
 from numpyro_fboost.support import Support
 
 
@@ -60,8 +62,8 @@ class BoostedDistribution(Boosting, Distribution):
     def _sample_site(self, slot: Slot) -> Array:
         return numpyro.sample(slot.site.name, SlotDistribution(slot))
 
-    def _replacing(self, joint: Joint, as_guide: bool) -> Replacing:
-        return Replacing(joint, as_guide)
+    def _intercepting(self, run: Interception) -> AbstractContextManager[None]:
+        return intercepting(run)
 
 
 @promote_batch_shape.register

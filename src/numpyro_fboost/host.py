@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, fields
-from functools import cache, reduce
+from functools import reduce
 from typing import Any, Self
 
 import jax
@@ -18,6 +18,7 @@ from fboost.backend import CHUNK_ROWS, Array, Key, State
 from fboost.host import Host, Run, not_yet_run
 from fboost.records import Constant, Record, is_static
 from numpyro_fboost.model import NumPyroModel
+from numpyro_fboost.programs import precise, program
 
 _UNROLLED = 8  # XLA fuses a few explicit additions, and runs them twice as fast as a reduction
 _BLOCK = 512  # draws that a part of a mixture makes at a time
@@ -30,16 +31,6 @@ for _kind in Record.kinds.values():
             data_fields=[field.name for field in _fields if not is_static(field)],
             meta_fields=[field.name for field in _fields if is_static(field)],
         )
-
-
-@cache
-def _compiled(function: Callable[..., Array]) -> Callable[..., Array]:
-    def precise(*args: Any) -> Array:
-        # Accelerators multiply in fewer bits by default, which would blur a narrow density.
-        with jax.default_matmul_precision("highest"):
-            return function(*args)
-
-    return jax.jit(precise, static_argnums=(2, 3))
 
 
 def _fill(
@@ -100,7 +91,10 @@ class JaxHost(Host):
     def run(
         self, function: Callable[..., Array], parameters: Any, argument: Any, static: Any
     ) -> Array:
-        return _compiled(function)(parameters, argument, self, static)
+        return program(parameters, static)(function, parameters, argument, self, static)
+
+    def is_traced(self, value: Any) -> bool:
+        return isinstance(value, jax.core.Tracer)
 
     def seeded(self, seed: int) -> AbstractContextManager[Key]:
         return nullcontext(jax.random.key(seed))
@@ -112,7 +106,7 @@ class JaxHost(Host):
         return CHUNK_ROWS if count <= CHUNK_ROWS else 1 << max(13, (count - 1).bit_length())
 
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return jax.jit(function)
+        return jax.jit(precise(function))
 
     def vectorise(self, function: Callable[[Array], Any]) -> Callable[[Array], Any]:
         return jax.vmap(function)
@@ -122,7 +116,7 @@ class JaxHost(Host):
             values, pull_back = jax.vjp(lambda rows: function(rows, *others), rows)
             return values, pull_back(jnp.ones_like(values))[0]
 
-        return jax.jit(both)
+        return self.compile(both)
 
     def nuts(
         self,
@@ -148,7 +142,7 @@ class JaxHost(Host):
                 lambda state, _: (new := advance(state), new.z), state, length=warmup + draws
             )[1][warmup:]
 
-        return jax.jit(chain)(start, jax.random.key(seed))
+        return self.compile(chain)(start, jax.random.key(seed))
 
     def sample_from(self, distribution: Any, key: Key, count: int) -> Array:
         return distribution.sample(key, (count,))

@@ -9,11 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro import handlers
 from numpyro.distributions import biject_to
-from numpyro.infer.inspect import get_dependencies
 from numpyro.primitives import Messenger
 
 from fboost.backend import Array, Key
-from fboost.host import Enough, Latent, Model, Trace
+from fboost.host import Enough, Latent, Model, Statement, Trace
 
 
 def is_latent(site: Any) -> bool:
@@ -62,42 +61,38 @@ class NumPyroModel(Model):
         with jax.ensure_compile_time_eval():
             sites = self._run(jax.random.key(seed), fill)
         # Only the finished trace has the whole shape of a site inside `scan`.
-        samples = _samples(sites)
-        latents = {
-            name: Latent(jnp.shape(site["value"]), site["fn"])
-            for name, site in samples.items()
-            if is_latent(site)
-        }
-        largest = max((jnp.size(site["value"]) for site in samples.values()), default=1)
         plates = [site for site in sites.values() if site["type"] == "plate"]
-        return Trace(latents, largest, any(len(site["value"]) < site["args"][0] for site in plates))
+        return Trace(
+            _statements(sites), any(len(site["value"]) < site["args"][0] for site in plates)
+        )
 
     def parents(self) -> dict[str, set[str]]:
-        with handlers.block():
-            found = get_dependencies(self.function, self.args, dict(self.kwargs))[
-                "prior_dependencies"
-            ]
-        return {name: set(parents) for name, parents in found.items()}
+        """From the traced program: NumPyro's own tracking rests on jax's internals."""
+        latents = self.trace(lambda *_: None, 0).of_kind("latent")
+        values = {name: one.value for name, one in latents.items()}
 
-    def log_terms(
-        self, values: Mapping[str, Array], prior_only: bool = False
-    ) -> tuple[Array, Array, Array]:
-        trace = _samples(
-            self._run(
-                jax.random.key(0),
-                lambda site: values.get(site["name"]),
-                values if prior_only else (),
-            )
+        def log_probs(values: dict[str, Array]) -> dict[str, Array]:
+            sampled = {
+                name: one for name, one in self.at(values).items() if one.distribution is not None
+            }
+            return {name: one.distribution.log_prob(one.value) for name, one in sampled.items()}
+
+        traced, outputs = jax.make_jaxpr(log_probs, return_shape=True)(values)
+        # jax flattens a dict in the order of its keys.
+        sources = {
+            id(one): {name} for one, name in zip(traced.jaxpr.invars, sorted(values), strict=True)
+        }
+        for step in traced.jaxpr.eqns:
+            found = set().union(*(sources.get(id(one), ()) for one in step.invars))
+            sources |= {id(one): found for one in step.outvars}
+        pairs = zip(sorted(outputs), traced.jaxpr.outvars, strict=True)
+        return {name: sources.get(id(one), set()) for name, one in pairs}
+
+    def at(self, values: Mapping[str, Array], stop: bool = False) -> dict[str, Statement]:
+        until = values if stop else ()
+        return _statements(
+            self._run(jax.random.key(0), lambda site: values.get(site["name"]), until)
         )
-        terms = {name: site["fn"].log_prob(site["value"]) for name, site in trace.items()}
-        scaled = [
-            term if trace[name]["scale"] is None else trace[name]["scale"] * term
-            for name, term in terms.items()
-        ]
-        inside = jnp.stack(
-            [jnp.all(trace[name]["fn"].support(value)) for name, value in values.items()]
-        ).all()
-        return sum(terms[name].sum() for name in values), sum(term.sum() for term in scaled), inside
 
     def sample_prior(
         self, shapes: Mapping[str, tuple[int, ...]], key: Key, count: int
@@ -109,13 +104,23 @@ class NumPyroModel(Model):
         return jax.vmap(one)(jax.random.split(key, count))
 
 
-def _samples(trace: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: site for name, site in trace.items() if site["type"] == "sample"}
+def _statements(trace: Mapping[str, Any]) -> dict[str, Statement]:
+    def statement(site: Any) -> Statement:
+        if site["type"] == "deterministic":
+            return Statement("deterministic", site["value"])
+        kind = "observed" if site["is_observed"] else "latent"
+        return Statement(kind, site["value"], site["fn"], scale=site["scale"])
+
+    kinds = "sample", "deterministic"
+    return {name: statement(site) for name, site in trace.items() if site["type"] in kinds}
 
 
 def _any_value(latent: Latent, rng: np.random.Generator) -> Array | None:
     """A value in the support. A real draw could be improper, and would cost a compilation."""
     if latent.distribution.support.is_discrete:
         return None
-    transform = biject_to(latent.distribution.support)
+    try:
+        transform = biject_to(latent.distribution.support)
+    except NotImplementedError:
+        return None
     return transform(jnp.asarray(rng.uniform(-2, 2, transform.inverse_shape(latent.shape))))

@@ -1,56 +1,83 @@
 """The sites of a NumPyro model, drawn from one joint fit."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import jax.numpy as jnp
+import numpyro
+from numpyro import handlers
 from numpyro.distributions import Distribution
-from numpyro.primitives import Messenger
+from numpyro.primitives import _PYRO_STACK, Messenger
 
 from fboost.backend import Array, Key
-from fboost.host import Enough, Latent
-from fboost.joint import Joint, Slot
+from fboost.interception import Interception, foreseen, sparing_slots
+from fboost.joint import Slot
 from numpyro_fboost.model import is_latent
 from numpyro_fboost.support import Support
 
+# The handlers that decide a site's value, or its name, and have no other effect.
+_FIXING = handlers.condition, handlers.substitute, handlers.replay, handlers.scope, handlers.block
+
 
 class SlotDistribution(Distribution):
-    pytree_aux_fields = ("_slot",)
+    pytree_aux_fields = ("slot",)
     has_rsample = False
 
     def __init__(self, slot: Slot) -> None:
-        self._slot, self.partners = slot, slot.partners
+        self.slot, self.joint = slot, slot.joint
         super().__init__(slot.batch_shape, slot.event_shape, validate_args=False)
 
     @property
     def support(self) -> Support:
-        return Support(self._slot.frame, self._slot.site.regions, len(self.event_shape))
+        return Support(self.slot.frame, self.slot.site.regions, len(self.event_shape))
+
+    @property
+    def mean(self) -> Array:
+        return jnp.asarray(self.slot.mean())
 
     def sample(self, key: Key, sample_shape: tuple[int, ...] = ()) -> Array:
-        return self._slot.sample(key, (*sample_shape, *self.batch_shape))
+        return self.slot.sample(key, (*sample_shape, *self.batch_shape))
 
     def log_prob(self, value: Array, intermediates: Any = None) -> Array:
-        return self._slot.log_prob(value)
+        return self.slot.log_prob(value)
 
 
-class Replacing(Messenger):
-    def __init__(self, joint: Joint, as_guide: bool) -> None:
+class _Replacing(Messenger):
+    def __init__(self, run: Interception) -> None:
         super().__init__()
-        self._joint, self._as_guide = joint, as_guide
+        self._run = run
 
     def process_message(self, site: Any) -> None:
-        if is_latent(site) and site["name"] in self._joint.layout.names:
+        run = self._run
+        if is_latent(site) and run.wants(site):
             # A site inside `scan` arrives with its value already drawn.
-            prior, altered = site["fn"], site["scale"] is not None or site["value"] is not None
-            shape = prior.shape(site["kwargs"]["sample_shape"])
-            site["fn"] = SlotDistribution(
-                self._joint.replace(site["name"], Latent(shape, prior), altered)
-            )
+            altered = site["scale"] is not None or site["value"] is not None
+            shape = site["fn"].shape(site["kwargs"]["sample_shape"])
+            site["fn"] = SlotDistribution(run.replace(site, shape, None, altered))
             site["kwargs"]["sample_shape"] = ()
-        elif self._as_guide and (site["type"] == "deterministic" or site.get("is_observed")):
+        elif run.as_guide and (site["type"] == "deterministic" or site.get("is_observed")):
             site["stop"] = True
+        if site["type"] == "sample":
+            if site["name"] in run.dropped:
+                site["fn"] = site["fn"].mask(False)
+            run.follow(site)
 
     def postprocess_message(self, site: Any) -> None:
-        if site["type"] == "sample" and site["name"] in self._joint.slots:
-            self._joint.values[site["name"]] = site["value"]
-            # Predictive would take any later site of a guide, such as missing data, as given.
-            if self._as_guide and len(self._joint.values) == len(self._joint.layout.sites):
-                raise Enough
+        self._run.record(site)
+        # Predictive would take any later site of a guide, such as missing data, as given.
+        self._run.stop_if_complete()
+
+
+@contextmanager
+def intercepting(run: Interception) -> Iterator[None]:
+    fixing = [one.process_message for one in _PYRO_STACK[::-1] if isinstance(one, _FIXING)]
+
+    def foresee(name: str) -> Any:
+        site = {"type": "sample", "name": name, "fn": None, "value": None, "is_observed": False}
+        return foreseen(fixing, site | {"kwargs": {"rng_key": ()}, "infer": {}})
+
+    run.joint.foresee, run.joint.is_predicting = foresee, lambda: numpyro.get_mask() is False
+    reparams = [one for one in _PYRO_STACK if isinstance(one, handlers.reparam)]
+    with sparing_slots(reparams), _Replacing(run):
+        yield

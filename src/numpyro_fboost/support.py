@@ -28,7 +28,7 @@ class Support(constraints.Constraint, FittedSupport):
 
     def feasible_like(self, prototype: Array) -> Array:
         free = self.host.zeros(self.frame.free_shape_of(prototype.shape), self.frame.colourer)
-        return self.frame.from_free(self.host, free)[0]
+        return self.host.run(Frame.from_free, self.frame, free, None)
 
     def eq(self, other: object, static: bool = False) -> bool:
         return isinstance(other, Support) and (self.regions, self.event_dim) == (
@@ -57,17 +57,18 @@ class Bijection(Transform):
     def codomain(self) -> Support:
         return self._support
 
-    def __call__(self, x: Array) -> Array:
+    def _run(self, method: Any, value: Array, static: Any = None) -> Array:
         host = self._support.host
-        return self._support.frame.from_free(host, host.as_value(x))[0]
+        return host.run(method, self._support.frame, host.as_value(value), static)
+
+    def __call__(self, x: Array) -> Array:
+        return self._run(Frame.from_free, x)
 
     def _inverse(self, y: Array) -> Array:
-        host = self._support.host
-        return self._support.frame.to_free(host, host.as_value(y))
+        return self._run(Frame.to_free, y)
 
     def log_abs_det_jacobian(self, x: Array, y: Array, intermediates: Any = None) -> Array:
-        host = self._support.host
-        return self._support.frame.log_jacobian(host, host.as_value(x), self._support.event_dim)
+        return self._run(Frame.log_jacobian, x, self._support.event_dim)
 
     def forward_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return self._support.frame.value_shape_of(shape)

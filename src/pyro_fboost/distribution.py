@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Self
 
 import pyro
@@ -10,10 +11,11 @@ from pyro.distributions import TorchDistribution
 
 from fboost.distribution import Boosting
 from fboost.fit import Fit
-from fboost.joint import Joint, Slot
+from fboost.interception import Interception
+from fboost.joint import Slot
 from pyro_fboost.host import TorchHost
 from pyro_fboost.point import quick_log_prob
-from pyro_fboost.slots import Replacing, SlotDistribution
+from pyro_fboost.slots import SlotDistribution, intercepting
 from pyro_fboost.support import Support
 
 
@@ -65,5 +67,5 @@ class BoostedDistribution(Boosting, TorchDistribution):
     def _sample_site(self, slot: Slot) -> torch.Tensor:
         return pyro.sample(slot.site.name, SlotDistribution(slot))
 
-    def _replacing(self, joint: Joint, as_guide: bool) -> Replacing:
-        return Replacing(joint, as_guide)
+    def _intercepting(self, run: Interception) -> AbstractContextManager[None]:
+        return intercepting(run)

@@ -1,9 +1,9 @@
 """torch and Pyro, as the core sees them."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import array_api_compat.torch
@@ -14,8 +14,11 @@ from pyro.infer import MCMC, NUTS
 
 from fboost.backend import Array, Key
 from fboost.host import Host, Run, not_yet_run
+from fboost.records import External, Record, find
 from pyro_fboost.model import PyroModel
+from pyro_fboost.precision import multiplies_coarsely, without_autocast
 from pyro_fboost.sampling import mended
+from pyro_fboost.state import seeded, with_autograd, without_validation
 
 _SMALL = 4096  # elements, below which the number of calls matters more than the arithmetic
 
@@ -47,7 +50,9 @@ class TorchHost(Host):
     def to_host(self, array: Array) -> Array:
         if isinstance(array, torch.Tensor):
             return array.to(self.device, self.dtype)
-        return torch.tensor(np.asarray(array, order="C"), dtype=self.dtype, device=self.device)
+        # Not an inference tensor, through which a fit could never again be differentiated.
+        with torch.inference_mode(False):
+            return torch.tensor(np.asarray(array, order="C"), dtype=self.dtype, device=self.device)
 
     def as_value(self, value: Any) -> Array:
         if isinstance(value, torch.Tensor):
@@ -62,21 +67,33 @@ class TorchHost(Host):
     def run(
         self, function: Callable[..., Array], parameters: Any, argument: Any, static: Any
     ) -> Array:
-        if isinstance(argument, torch.Tensor) and argument.dtype != self.dtype:
-            wide = self.of(argument)
-            return function(wide.place(parameters), argument, wide, static)
-        return function(parameters, argument, self, static)
+        dtype = argument.dtype if isinstance(argument, torch.Tensor) else self.dtype
+        # Double precision escapes TF32 with no change to a global flag, and so does its gradient.
+        host = replace(self, dtype=torch.float64 if multiplies_coarsely(self.device) else dtype)
+        # A user's own code keeps the float type that it was written for.
+        if host.dtype != dtype and (
+            not isinstance(parameters, Record) or find(parameters, External)
+        ):
+            host = replace(self, dtype=dtype)
+        with without_autocast(self.device):
+            if host == self:
+                return function(parameters, argument, self, static)
+            return function(*host.place((parameters, argument)), host, static).to(dtype)
 
-    @contextmanager
-    def seeded(self, seed: int) -> Iterator[Key]:
-        with torch.random.fork_rng(range(torch.cuda.device_count())):
-            torch.manual_seed(seed)
-            yield None
+    def is_traced(self, value: Any) -> bool:
+        return isinstance(value, torch.Tensor) and value.requires_grad
+
+    def seeded(self, seed: int) -> AbstractContextManager[Key]:
+        return seeded(seed, self.device)
+
+    def on_numpy(self, function: Callable[..., Any], *trees: Any) -> Any:
+        with without_autocast(self.device):
+            return super().on_numpy(function, *trees)
 
     def vectorise(self, function: Callable[[Array], Any]) -> Callable[[Array], Any]:
         def mapped(rows: Array) -> Any:
             # Validation branches on values, which vmap forbids; the core checks supports itself.
-            with pyro.validation_enabled(False), warnings.catch_warnings():
+            with without_validation(), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "There is a performance drop")
                 try:
                     return torch.func.vmap(function)(rows)
@@ -88,8 +105,8 @@ class TorchHost(Host):
 
     def with_gradient(self, function: Callable[..., Array]) -> Callable[..., tuple[Array, Array]]:
         def both(rows: Array, *others: Any) -> tuple[Array, Array]:
-            with torch.enable_grad():
-                rows = rows.detach().requires_grad_()
+            with with_autograd():
+                rows = rows.detach().clone().requires_grad_()
                 values = function(rows, *others)
                 return values.detach(), torch.autograd.grad(values.sum(), rows)[0]
 
@@ -111,7 +128,7 @@ class TorchHost(Host):
             max_tree_depth=depth,
         )
         mcmc = MCMC(kernel, draws, warmup, initial_params={"rows": start}, disable_progbar=True)
-        with self.seeded(seed), pyro.poutine.block(), torch.enable_grad():
+        with self.seeded(seed), pyro.poutine.block(), with_autograd(), without_validation():
             mcmc.run()
         return mcmc.get_samples()["rows"]
 

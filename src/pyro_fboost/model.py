@@ -1,22 +1,22 @@
 """Running a user's Pyro model for the core."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 
-import pyro
 import torch
 from pyro import poutine
-from pyro.distributions.util import scale_and_mask
+from pyro.distributions import Delta
 from pyro.infer.inspect import get_dependencies
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
-from torch.distributions.constraints import is_dependent
 
 from fboost.backend import Array, Key
-from fboost.host import Enough, Latent, Model, Trace
-from fboost.inputs.sites import is_proper
+from fboost.host import Enough, Latent, Model, Statement, Trace
+from fboost.introspection import unwrapped
+from pyro_fboost.precision import float_type
 from pyro_fboost.sampling import mended
+from pyro_fboost.state import without_validation
 
 
 def is_latent(site: Any) -> bool:
@@ -45,71 +45,69 @@ class PyroModel(Model):
             self.function(*self.args, **self.kwargs)
 
     def trace(self, value_of: Callable[[str, Latent], Array | None], seed: int) -> Trace:
-        latents, sizes = {}, [1]
+        statements = {}
         plates: set[tuple[int, int | None]] = set()
 
         def before(site: Any) -> None:
-            latents[site["name"]] = latent = Latent(tuple(site["fn"].shape()), site["fn"])
-            value = value_of(site["name"], latent)
-            site["value"] = _any_value(site["fn"]) if value is None else value
+            value = value_of(site["name"], Latent(tuple(site["fn"].shape()), site["fn"]))
+            site["value"] = _any_value(site["fn"]) if value is None else _widened(value, site["fn"])
 
         def after(site: Any) -> None:
-            sizes.append(torch.as_tensor(site["value"]).numel())
+            statements[site["name"]] = _statement(site)
             plates.update((frame.size, frame.full_size) for frame in site["cond_indep_stack"])
 
-        with self.host.seeded(seed), pyro.validation_enabled(False):
+        with self.host.seeded(seed), without_validation():
             self._run(before, after)
-        return Trace(latents, max(sizes), any(size < (whole or 0) for size, whole in plates))
+        return Trace(statements, any(size < (whole or 0) for size, whole in plates))
 
     def parents(self) -> dict[str, set[str]]:
         def fill(site: Any) -> None:
             site["value"] = _any_value(site["fn"])
 
         model = _Sites(fill, lambda _: None)(self.function)
-        with self.host.seeded(0), poutine.block():
+        with self.host.seeded(0), poutine.block(), without_validation():
             found = get_dependencies(model, self.args, dict(self.kwargs))["prior_dependencies"]
         return {name: set(parents) for name, parents in found.items()}
 
-    def log_terms(
-        self, values: Mapping[str, Array], prior_only: bool = False
-    ) -> tuple[Array, Array, Array]:
-        priors, terms, inside = [], [], []
+    def at(self, values: Mapping[str, Array], stop: bool = False) -> dict[str, Statement]:
+        statements = {}
 
         def before(site: Any) -> None:
-            if site["name"] in values:
-                site["value"] = values[site["name"]]
-            else:
-                site["value"] = _placeholder(site["fn"])
+            value = values.get(site["name"])
+            site["value"] = (
+                _placeholder(site["fn"]) if value is None else _widened(value, site["fn"])
+            )
 
         def after(site: Any) -> None:
-            if prior_only and site["name"] not in values:
-                return
-            log_prob = site["fn"].log_prob(site["value"])
-            terms.append(scale_and_mask(log_prob, site["scale"], site["mask"]).sum())
-            if site["name"] not in values:
-                inside.extend(_possible(site))
-            else:
-                priors.append(log_prob.sum())
-                inside.append(site["fn"].support.check(site["value"]).all())
-                if prior_only and len(priors) == len(values):
-                    raise Enough
+            statements[site["name"]] = _statement(site)
+            if stop and statements.keys() >= values.keys():
+                raise Enough
 
         self._run(before, after)
-        return sum(priors), sum(terms), torch.stack(inside).all()
+        return statements
+
+    def suited_to(self, distributions: Iterable[Any]) -> Self:
+        if set(map(float_type, distributions)) - {None} != {torch.float64}:
+            return self
+        return type(self)(self.host.widened(""), self.function, self.args, self.kwargs)
 
     def sample_prior(
         self, shapes: Mapping[str, tuple[int, ...]], key: Key, count: int
     ) -> dict[str, Array]:
         """All at once if the model broadcasts, else one by one."""
-        with torch.no_grad(), pyro.validation_enabled(False):
+        with torch.no_grad(), without_validation():
             with suppress(RuntimeError, ValueError, IndexError):
                 drawn, log_prior = self._draw_in_plate(shapes, count)
                 # A model that does not broadcast can run and yet mix up its draws.
-                exact = torch.func.vmap(lambda values: self.log_terms(values, True)[0])(drawn)
+                exact = torch.func.vmap(self._log_prior)(drawn)
                 if torch.allclose(log_prior, exact, rtol=1e-4, atol=1e-3):
                     return drawn
             runs = [self._draw(shapes)[0] for _ in range(count)]
         return {name: torch.stack([run[name] for run in runs]) for name in shapes}
+
+    def _log_prior(self, values: Mapping[str, Array]) -> Array:
+        sites = self.at(values, stop=True)
+        return sum(sites[name].distribution.log_prob(value).sum() for name, value in values.items())
 
     def _draw(
         self, names: Mapping[str, Any], before: Callable[[Any], None] = lambda _: None
@@ -150,22 +148,15 @@ class PyroModel(Model):
         }, log_prior
 
 
-def _possible(site: Any) -> list[Array]:
-    """Whether an observation is in its support, which may move: torch's log_prob does not say."""
-    try:
-        support = site["fn"].support
-    except NotImplementedError:
-        return []
-    if (
-        not is_proper(site["fn"])
-        or site["mask"] is False
-        or support is None
-        or is_dependent(support)
-        or support.is_discrete
-    ):
-        return []
-    inside = support.check(site["value"])
-    return [(inside | ~site["mask"] if torch.is_tensor(site["mask"]) else inside).all()]
+def _statement(site: Any) -> Statement:
+    kind = "latent"
+    if site["is_observed"]:
+        kind = "deterministic" if isinstance(unwrapped(site["fn"]), Delta) else "observed"
+    return Statement(kind, site["value"], site["fn"], site["mask"], site["scale"])
+
+
+def _widened(value: Array, distribution: Any) -> Array:
+    return value.double() if float_type(distribution) == torch.float64 else value
 
 
 def _placeholder(distribution: Any) -> Array:
@@ -173,7 +164,8 @@ def _placeholder(distribution: Any) -> Array:
     if distribution.support.is_discrete:
         return distribution.enumerate_support()[0]
     transform = torch.distributions.biject_to(distribution.support)
-    return transform(torch.zeros(transform.inverse_shape(distribution.shape())))
+    shape = transform.inverse_shape(distribution.shape())
+    return transform(torch.zeros(shape, dtype=float_type(distribution)))
 
 
 def _any_value(distribution: Any) -> Array:

@@ -1,6 +1,7 @@
 """log_prob as NUTS and SVI call it: at one point on the CPU, and for its gradient."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -17,22 +18,22 @@ def quick_log_prob(
     """The same as `log_prob(value)`, which it calls whenever it has no faster way."""
     if not (_is_plain_point(value) and fit.frame.colourer.is_cpu):
         return log_prob(value)
-    rows, batch = as_rows(value.detach().numpy(), fit.layout.event_shape)
-    found = log_prob_and_gradient(TorchHost.of(value), fit.density, rows)
-    if found is None:
-        return log_prob(value)
-    return _KnownGradient.apply(
-        value, found[0].reshape(batch), found[1].reshape(value.shape), log_prob
-    )
+    # Under torch.func a tensor has no storage to share, and the function below is refused.
+    with suppress(RuntimeError):
+        rows, batch = as_rows(value.detach().numpy(), fit.layout.event_shape)
+        if (found := log_prob_and_gradient(TorchHost.of(value), fit.density, rows)) is not None:
+            return _KnownGradient.apply(
+                value, found[0].reshape(batch), found[1].reshape(value.shape), log_prob
+            )
+    return log_prob(value)
 
 
 def _is_plain_point(value: torch.Tensor) -> bool:
-    """Tracers, torch.func and forward-mode autodiff must see every operation."""
+    """Tracers and forward-mode autodiff must see every operation."""
     return (
         value.requires_grad
         and torch.is_grad_enabled()
         and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
-        and not torch._C._are_functorch_transforms_active()
         and type(value) in (torch.Tensor, torch.nn.Parameter)
         and value.is_cpu
         and 0 < value.numel() <= MAX_VALUES

@@ -1,55 +1,95 @@
 """The sites of a Pyro model, drawn from one joint fit."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import torch
+from pyro import poutine
+from pyro.contrib.autoname.scoping import ScopeMessenger
 from pyro.distributions import TorchDistribution
+from pyro.poutine.block_messenger import BlockMessenger
+from pyro.poutine.condition_messenger import ConditionMessenger
 from pyro.poutine.messenger import Messenger
+from pyro.poutine.reparam_messenger import ReparamMessenger
+from pyro.poutine.replay_messenger import ReplayMessenger
+from pyro.poutine.runtime import _PYRO_STACK
 
-from fboost.host import Latent
-from fboost.joint import Joint, Slot
+from fboost.interception import Interception, foreseen, sparing_slots
+from fboost.joint import Slot
 from pyro_fboost.model import is_latent
+from pyro_fboost.precision import float_type
 from pyro_fboost.support import Support
+
+# The handlers that decide a site's value, or its name, and have no other effect.
+_FIXING = ConditionMessenger, ReplayMessenger, ScopeMessenger, BlockMessenger
 
 
 class SlotDistribution(TorchDistribution):
     arg_constraints: ClassVar[dict[str, Any]] = {}
 
-    def __init__(self, slot: Slot, batch_shape: Sequence[int] | None = None) -> None:
-        self._slot, self.partners = slot, slot.partners
+    def __init__(
+        self,
+        slot: Slot,
+        dtype: torch.dtype | None = None,
+        batch_shape: Sequence[int] | None = None,
+    ) -> None:
+        """Its values are at least as wide as `dtype`, which is that of the prior it replaces."""
+        self.slot, self.joint = slot, slot.joint
+        self.dtype = torch.promote_types(slot.frame.colourer.dtype, dtype or torch.float32)
         shape = slot.batch_shape if batch_shape is None else batch_shape
         super().__init__(torch.Size(shape), torch.Size(slot.event_shape), validate_args=False)
 
     @property
     def support(self) -> Support:
-        return Support(self._slot.frame, self._slot.site.regions, len(self.event_shape))
+        return Support(self.slot.frame, self.slot.site.regions, len(self.event_shape))
+
+    @property
+    def mean(self) -> torch.Tensor:
+        return self.slot.mean().to(self.dtype).expand(self.shape())
 
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "SlotDistribution":
-        return SlotDistribution(self._slot, batch_shape)
+        return SlotDistribution(self.slot, self.dtype, batch_shape)
 
     @torch.no_grad()
     def sample(self, sample_shape: Sequence[int] = ()) -> torch.Tensor:
-        return self._slot.sample(None, (*sample_shape, *self.batch_shape))
+        return self.slot.sample(None, (*sample_shape, *self.batch_shape)).to(self.dtype)
 
     def log_prob(self, value: torch.Tensor) -> torch.Tensor:
-        return self._slot.log_prob(value)
+        return self.slot.log_prob(value)
 
 
-class Replacing(Messenger):
-    def __init__(self, joint: Joint, as_guide: bool) -> None:
+class _Replacing(Messenger):
+    def __init__(self, run: Interception) -> None:
         super().__init__()
-        self._joint, self._as_guide = joint, as_guide
+        self._run = run
 
     def _pyro_sample(self, site: Any) -> None:
-        if is_latent(site) and site["name"] in self._joint.layout.names:
-            prior, altered = site["fn"], site["mask"] is not None or site["scale"] != 1
-            site["fn"] = SlotDistribution(
-                self._joint.replace(site["name"], Latent(prior.shape(), prior), altered)
-            )
-        elif self._as_guide and site["is_observed"]:
+        run, prior = self._run, site["fn"]
+        if is_latent(site) and run.wants(site):
+            altered = torch.is_tensor(site["scale"]) or site["scale"] != 1
+            slot = run.replace(site, prior.shape(), site["mask"], altered)
+            site["fn"], site["mask"] = SlotDistribution(slot, float_type(prior)), None
+        elif run.as_guide and site["is_observed"]:
             site["stop"] = True
+        elif site["name"] in run.dropped:
+            site["fn"] = prior.mask(False)
+        run.follow(site)
 
     def _pyro_post_sample(self, site: Any) -> None:
-        if site["name"] in self._joint.slots:
-            self._joint.values[site["name"]] = site["value"]
+        if self._run.record(site) and isinstance(site["value"], int | float):
+            site["value"] = torch.tensor(float(site["value"]))
+
+
+@contextmanager
+def intercepting(run: Interception) -> Iterator[None]:
+    fixing = [one._process_message for one in _PYRO_STACK[::-1] if isinstance(one, _FIXING)]
+
+    def foresee(name: str) -> Any:
+        site = {"type": "sample", "name": name, "fn": None, "value": None, "is_observed": False}
+        return foreseen(fixing, site | {"infer": {}, "stop": False})
+
+    run.joint.foresee, run.joint.is_predicting = foresee, lambda: poutine.get_mask() is False
+    reparams = [one for one in _PYRO_STACK if isinstance(one, ReparamMessenger)]
+    with sparing_slots(reparams), _Replacing(run):
+        yield

@@ -1,5 +1,7 @@
 """A fit's support, whose bijection carries the fitted location and scale."""
 
+from typing import Any
+
 import torch
 from torch.distributions import Transform, biject_to, constraints, transform_to
 
@@ -17,7 +19,9 @@ class Support(constraints.Constraint, FittedSupport):
 
     def check(self, value: torch.Tensor) -> torch.Tensor:
         host = TorchHost.of(self.frame.colourer)
-        return self.frame.over_plates(host, self.frame.contains(host, value), self.event_dim)
+        return self.frame.over_plates(
+            host, self.frame.contains(host, host.as_value(value)), self.event_dim
+        )
 
     def __repr__(self) -> str:
         return f"Support({', '.join(map(str, self.regions))})"
@@ -36,21 +40,19 @@ class Bijection(Transform):
     def with_cache(self, cache_size: int = 1) -> "Bijection":
         return Bijection(self._support, cache_size)
 
-    def _frame(self, like: torch.Tensor) -> tuple[Frame, TorchHost]:
-        frame, host = self._support.frame, TorchHost.of(like)
-        return frame if frame.colourer.dtype == like.dtype else host.place(frame), host
+    def _run(self, method: Any, value: torch.Tensor, static: Any = None) -> torch.Tensor:
+        frame = self._support.frame
+        host = TorchHost.of(frame.colourer)
+        return host.run(method, frame, host.as_value(value), static)
 
     def _call(self, x: torch.Tensor) -> torch.Tensor:
-        frame, host = self._frame(x)
-        return frame.from_free(host, x)[0]
+        return self._run(Frame.from_free, x)
 
     def _inverse(self, y: torch.Tensor) -> torch.Tensor:
-        frame, host = self._frame(y)
-        return frame.to_free(host, y)
+        return self._run(Frame.to_free, y)
 
     def log_abs_det_jacobian(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-        frame, host = self._frame(x)
-        return frame.log_jacobian(host, x, self._support.event_dim)
+        return self._run(Frame.log_jacobian, x, self._support.event_dim)
 
     def forward_shape(self, shape: tuple[int, ...]) -> torch.Size:
         return torch.Size(self._support.frame.value_shape_of(tuple(shape)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -179,7 +179,7 @@ class Booster:
         rng, host = self._rng, self._host
         particles = negatives.rows[negatives.draw(_PARTICLES, rng)]
         if self._fit is not None and self._options.sampler == "auto":
-            gradient, fit = _log_prob_gradient(host), self._fit
+            gradient, fit = self._gradient, self._fit
             particles = self._langevin.move(
                 lambda rows: host.on_numpy(gradient, rows, fit), particles, 8, rng
             )
@@ -188,6 +188,11 @@ class Booster:
         )
         self._envelope = blend([single(both.density()), self._base], [0.85, 0.15])
         self._judges = self._fresh(2 * _JUDGES)
+
+    @cached_property
+    def _gradient(self) -> Any:
+        host = self._host
+        return host.with_gradient(lambda rows, density: density.log_prob(host, rows))
 
     @cached_property
     def _data_cover(self) -> Components:
@@ -214,8 +219,3 @@ class Booster:
         if self._envelope is not None:
             log_ratio += examples.log_base - log_prob(self._envelope, examples.sample.rows)
         return log_ratio
-
-
-@cache
-def _log_prob_gradient(host: Host) -> Any:
-    return host.with_gradient(lambda rows, density: density.log_prob(host, rows))

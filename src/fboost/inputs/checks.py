@@ -6,8 +6,8 @@ from fboost.backend import NUMPY, Array
 from fboost.fitting.sample import Sample, effective_size
 from fboost.inputs.derived import balanced, linear_functions, smooth_functions
 from fboost.inputs.piles import piled_values
+from fboost.space.chart import VECTORS
 from fboost.space.layout import REAL, Layout
-from fboost.space.vectors import VECTORS
 
 MAX_COLUMNS = 1000
 _MIN_VALUES = 5
@@ -22,12 +22,13 @@ def check_width(columns: int) -> None:
         )
 
 
-def check_weights(weights: Array, count: int) -> Array:
-    """Scaled so that the largest is one."""
+def check_weights(weights: Array, count: int, kept: Array) -> Array:
+    """Those of the rows that are kept, scaled so that the largest is one."""
     if weights.size != count or weights.ndim > 2:
         raise ValueError(
             f"weights has shape {weights.shape}, but there are {count} rows. Give one for each."
         )
+    weights = weights.ravel()[kept]
     if not np.isfinite(weights).all() or (weights < 0).any():
         raise ValueError(
             "weights must be finite and not negative. For log-weights, pass exp(log_w - "
@@ -35,7 +36,7 @@ def check_weights(weights: Array, count: int) -> Array:
         )
     if not weights.any():
         raise ValueError("All weights are zero. For log-weights, pass exp(log_w - log_w.max()).")
-    return weights.ravel() / weights.max()
+    return weights / weights.max()
 
 
 def _needed_rows(layout: Layout) -> tuple[int, int]:
@@ -85,9 +86,8 @@ def check_values(layout: Layout, rows: Array) -> Array:
             clipped = values.clip(region.low, region.high)
             inside = np.abs(values - clipped) <= 1.2e-7 * np.abs(clipped)
         else:
-            inside = (
-                VECTORS[region.kind].unscaled(region, 1).unconstrain(NUMPY, rows[:, span]).inside
-            )
+            block = VECTORS[region.kind].unscaled(region, 1)
+            inside = block.unconstrain(NUMPY, rows[:, span]).inside
         if not inside.all():
             row = inside.argmin()
             raise ValueError(
@@ -105,10 +105,8 @@ def check_columns(layout: Layout, sample: Sample) -> None:
     varying = np.ones(layout.size, bool)
     unbound = np.ones(layout.size, bool)  # by a declared sum
     for region, span in layout.region_columns():
-        if region.kind == "corr_cholesky":
-            varying[span] = unbound[span] = np.tri(int(region.size**0.5), k=-1, dtype=bool).ravel()
-        elif region.kind == "simplex":
-            unbound[span.stop - 1] = False
+        unbound[span] = region.free_entries()
+        varying[span] = unbound[span] | (not region.is_matrix)
     labels = np.array(layout.labels)
     counts = np.array([_count_values(column) for column in sample.rows.T])
     few = varying & (counts < _MIN_VALUES)
@@ -131,11 +129,13 @@ def check_columns(layout: Layout, sample: Sample) -> None:
 def check_vector_piles(layout: Layout, sample: Sample) -> None:
     """Within a vector's coordinates a pile is a curved sheet, which no fit can follow."""
     for region, span in layout.region_columns():
-        for column in range(span.start, span.stop) if region.size > 1 else ():
+        if region.is_scalar:
+            continue
+        for column in span.start + np.flatnonzero(region.free_entries()):
             piled = piled_values(sample.rows, column, REAL, sample.weights)
-            # Zeros are on a face of the support, or are the fixed entries of a factor.
-            piled = piled[piled != 0] if region.kind != "ordered" else piled
-            piled = piled[piled != 1] if region.kind in ("simplex", "corr_cholesky") else piled
+            # These lie on a face of the support, where a pile is a spike in one coordinate.
+            faces = {"simplex": [0, 1], "positive_ordered": [0]}.get(region.kind, [])
+            piled = np.setdiff1d(piled, faces)
             if len(piled):
                 raise ValueError(
                     f"{layout.labels[column]} has a pile at {piled[0]:g}, which a support that is "
@@ -198,7 +198,10 @@ def beyond_float32(layout: Layout, sample: Sample) -> str:
         scaled = balanced(sample.rows[:, scalar])
         # What matters is a column's spread given the others.
         spread[scalar] /= np.sqrt(np.diag(np.linalg.inv(scaled.T @ scaled)))
-    coarse = (spread > 0) & (_MIN_STEPS * np.spacing(np.abs(centre).astype(np.float32)) > spread)
+    free = np.concatenate([region.free_entries() for region in layout.regions])
+    coarse = (
+        free & (spread > 0) & (_MIN_STEPS * np.spacing(np.abs(centre).astype(np.float32)) > spread)
+    )
     if not coarse.any():
         return ""
     first = coarse.argmax()

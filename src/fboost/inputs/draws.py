@@ -14,9 +14,10 @@ from fboost.inputs import checks
 from fboost.inputs.chains import count_walkers, in_blocks
 from fboost.inputs.grids import histogram, is_lattice
 from fboost.inputs.piles import find_piles
-from fboost.inputs.sites import Survey, as_draws, survey
+from fboost.inputs.selection import Columns, as_names, model_draws, pick_names
+from fboost.inputs.sites import Survey, survey
 from fboost.inputs.supports import read_support
-from fboost.inputs.tables import as_floats, read_columns
+from fboost.inputs.tables import as_floats, empty_rows, read_columns
 from fboost.inputs.ties import merge_repeats, off_bounds, untie
 from fboost.space.layout import Layout, Site
 
@@ -27,6 +28,7 @@ _NEGLIGIBLE_WEIGHT = 1e-12
 class Table(NamedTuple):
     layout: Layout
     rows: Array
+    weights: Array | None
 
 
 def read_draws(
@@ -40,73 +42,88 @@ def read_draws(
     seed: int,
 ) -> tuple[Layout, Sample]:
     """Rows strictly inside the support, which is the base's where nothing else declares one."""
-    table = read_table(host, data, support, sites, model)
+    table = read_table(host, data, support, sites, model, weights)
     if support is None and model is None and not isinstance(base, str):
         adopted = adopt(host, base)
         require_alike(base, adopted, table.layout)
         table = table._replace(layout=table.layout.over(adopted.regions))
-    if weights is not None:
-        weights = as_floats(host, {"weights": weights})["weights"]
-    return table.layout, _clean(table, weights, np.random.default_rng([seed, 0]))
+    return table.layout, _clean(table, np.random.default_rng([seed, 0]))
 
 
 def read_table(
-    host: Host, data: Any, support: Any, sites: Sequence[str] | None, model: Model | None
+    host: Host,
+    data: Any,
+    support: Any,
+    sites: Sequence[str] | None,
+    model: Model | None,
+    weights: Any = None,
 ) -> Table:
-    columns = read_columns(data)
-    if "" in columns and (sites is not None or model is not None):
+    named, weights = read_columns(data, weights)
+    if named is not None:
+        columns = Columns(host, named)
+        layout, arrays = _named_draws(host, columns, support, sites, model)
+        empty = columns.empty_rows()
+    elif sites is not None or model is not None:
         raise ValueError(
             "sites= and model= need named draws. Pass a dict such as {'theta': draws}."
         )
-    found = None
-    if model is not None:
-        found = survey(model, {name: host.to_numpy(values) for name, values in columns.items()})
-        columns = {name: columns[name] for name in found.sites if name in columns}
-    check_support_names(support, [*columns, *(found.sites if found else ())])
-    if sites is not None:
-        columns = {name: columns[name] for name in pick_names(sites, list(columns))}
-    if not columns:
-        raise ValueError(
-            "There is nothing to fit. Pass draws of at least one column, or of one of the "
-            "model's latent sites."
-        )
-    if found is not None and model is not None:
-        layout = model_layout(model, found, list(columns), support)
-        arrays = {
-            name: as_draws(name, values, found.sites[name].shape)
-            for name, values in as_floats(host, columns).items()
-        }
     else:
-        arrays = as_floats(host, columns)
-        layout = _declared_layout(host, arrays, support)
+        arrays = as_floats(host, {"": data})
+        layout = _declared_layout(host, arrays, by_known_names(support, [""]))
+        empty = empty_rows(host, "", arrays[""]) & (layout.size > 1)
     if len(lengths := {len(values) for values in arrays.values()}) > 1:
         counts = {name: len(values) for name, values in arrays.items()}
         raise ValueError(
             f"The names have different numbers of draws, {counts}. Give each the same number."
         )
     count = lengths.pop()
-    return Table(
-        layout, np.concatenate([values.reshape(count, -1) for values in arrays.values()], axis=1)
-    )
+    rows = np.concatenate([values.reshape(count, -1) for values in arrays.values()], axis=1)
+    kept = ~empty if len(empty) == count and empty.any() and not empty.all() else slice(None)
+    if weights is not None:
+        weights = checks.check_weights(
+            as_floats(host, {"weights": weights})["weights"], count, kept
+        )
+    return Table(layout, rows[kept], weights)
 
 
-def pick_names(wanted: Sequence[str] | str, available: Sequence[str]) -> list[str]:
-    names = [wanted] if isinstance(wanted, str) else list(dict.fromkeys(wanted))
-    if not names or any(name not in available for name in names):
-        unknown = [name for name in names if name not in available]
-        raise ValueError(f"Cannot pick {unknown}. Choose one or more of {list(available)}.")
-    return names
+def _named_draws(
+    host: Host, columns: Columns, support: Any, sites: Sequence[str] | None, model: Model | None
+) -> tuple[Layout, dict[str, Array]]:
+    if model is None:
+        wanted = [*(support if isinstance(support, Mapping) else ()), *as_names(sites)]
+        available = columns.names([str(name).strip() for name in wanted])
+        arrays = columns.floats(available if sites is None else pick_names(sites, available))
+    else:
+        found = survey(model, columns.peek)
+        available, arrays = list(found.sites), model_draws(columns, model, found, sites)
+    support = by_known_names(support, available)
+    if not arrays:
+        raise ValueError(
+            "There is nothing to fit. Pass draws of at least one column, or of one of the "
+            "model's latent sites."
+        )
+    if model is None:
+        return _declared_layout(host, arrays, support), arrays
+    for name, values in arrays.items():
+        # A sampler may wind an angle round any number of times.
+        if found.sites[name].is_angle and name not in _supports_by_name(support, list(arrays)):
+            wound = (values + math.pi) % (2 * math.pi) - math.pi
+            arrays[name] = np.where(np.abs(values) > math.pi, wound, values)
+    return model_layout(model, found, list(arrays), support), arrays
 
 
-def check_support_names(support: Any, names: Sequence[str]) -> None:
-    if isinstance(support, Mapping) and (
-        unknown := [name for name in support if name not in names]
-    ):
-        known = [name for name in dict.fromkeys(names) if name]
+def by_known_names(support: Any, names: Sequence[str]) -> Any:
+    """A dict of supports with its keys spelt as these names are."""
+    if not isinstance(support, Mapping):
+        return support
+    spelt = {name.strip(): name for name in names}
+    if unknown := [name for name in support if str(name).strip() not in spelt]:
+        known = [name for name in names if name]
         raise ValueError(
             f"support names {unknown}, but the draws have {known or 'no names'}. Correct or "
             "remove those."
         )
+    return {spelt[str(name).strip()]: one for name, one in support.items()}
 
 
 def _supports_by_name(support: Any, names: Sequence[str]) -> Mapping[str, Any]:
@@ -173,9 +190,9 @@ def _declared_layout(host: Host, arrays: Mapping[str, Array], support: Any) -> L
     )
 
 
-def _clean(table: Table, given: Array | None, rng: np.random.Generator) -> Sample:
-    layout, listed = table
-    weights = np.ones(len(listed)) if given is None else checks.check_weights(given, len(listed))
+def _clean(table: Table, rng: np.random.Generator) -> Sample:
+    layout, listed, given = table
+    weights = np.ones(len(listed)) if given is None else given
     kept = weights > _NEGLIGIBLE_WEIGHT
     rows, weights = checks.check_values(layout, listed[kept]), weights[kept]
     if given is not None and is_lattice(layout, listed):

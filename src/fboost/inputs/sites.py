@@ -1,25 +1,56 @@
-"""Reading a model's latent sites: their shapes, their supports and their parents."""
+"""Reading a model's sites: their shapes, their supports and their parents."""
 
 import math
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fboost.backend import Array
-from fboost.host import Latent, Model
+from fboost.host import Host, Latent, Model, Statement, Trace
 from fboost.inputs.supports import read_support
-from fboost.space.layout import Layout, Region
+from fboost.introspection import is_angle, is_proper, kind_of, masks_of, support_of, unwrapped
+from fboost.space.layout import ANGLE, Layout, Region, Site
 
 _RUNS = 8  # at different values, to see whether a support moves with them
+# The hosts' reparameterisers that sample one name and leave its prior, or a part, under another.
+_MOVED_PRIORS = (r"(.+)_unwrapped", r"\1_factor"), (r"(.+)_(?:split_\d+|updated)", r"\1")
 
 
 class SiteFacts(NamedTuple):
     shape: tuple[int, ...]
     supports: list[Any]  # one constraint from each run
-    proper: bool  # whether its log_prob is the density of its draws
-    partners: tuple[str, ...]  # the sites that share its prior, if that is an earlier fit
+    distribution: Any = None  # from the first run; a deterministic site has none
+    partners: tuple[str, ...] = ()  # the latent sites with which it shares one prior
+    is_conditional: bool = False  # whether that prior also covers a site that is fixed
+    prior_factor: str = ""  # where a reparameteriser has put its prior
+    is_angle: bool = False
+
+    @property
+    def discrete(self) -> bool:
+        return bool(self.supports[0].is_discrete)
+
+    @property
+    def drawable(self) -> bool:
+        return is_proper(self.distribution)
+
+    @property
+    def proper(self) -> bool:
+        """Whether its log_prob is the density of its draws."""
+        return self.drawable and not self.is_conditional
 
     def regions(self, model: Model, name: str) -> tuple[Region, ...]:
+        if kind_of(unwrapped(self.distribution)) == "Delta":
+            raise ValueError(
+                f"{name!r} is a point mass, so it has no density. Make it deterministic."
+            )
+        return (ANGLE,) * math.prod(self.shape) if self.is_angle else self.bounds(model, name)
+
+    def bounds(self, model: Model, name: str) -> tuple[Region, ...]:
+        """Where the model lets it lie, which for an angle may be anywhere."""
         readings = {
             read_support(model.host, support, self.shape, repr(name)) for support in self.supports
         }
@@ -33,38 +64,106 @@ class SiteFacts(NamedTuple):
 
 
 class Survey(NamedTuple):
-    sites: dict[str, SiteFacts]
+    latents: dict[str, SiteFacts]
+    deterministic: dict[str, SiteFacts]
+    observed: list[str]
+    factors: list[str]  # the terms that are no likelihood of data, and so may be part of a prior
     largest: int  # elements in the largest site, observed ones included
     subsampled: bool
 
+    @property
+    def sites(self) -> dict[str, SiteFacts]:
+        return self.latents | self.deterministic
 
-def survey(model: Model, draws: Mapping[str, Array], runs: int = _RUNS) -> Survey:
+    def earlier_fit(self, name: str) -> str:
+        """The fingerprint of the fit that is this latent site's prior, if one is."""
+        joint = getattr(unwrapped(self.latents[name].distribution), "joint", None)
+        return joint.original._numpy_fit().fingerprint() if joint else ""
+
+    def earlier_fits(self) -> str:
+        return " ".join(sorted(set(map(self.earlier_fit, self.latents)))).strip()
+
+
+def survey(
+    model: Model, draws_of: Callable[[str], Array | None] = lambda _: None, runs: int = _RUNS
+) -> Survey:
     """Run the model at some of the draws, which have one or two leading axes, or at any values."""
 
     def value_of(run: int, name: str, site: Latent) -> Array | None:
-        if name not in draws or site.distribution.support.is_discrete:
+        draws, size = draws_of(name), math.prod(site.shape)
+        if draws is None or site.distribution.support.is_discrete:
             return None
-        size = math.prod(site.shape)
-        if not draws[name].size or draws[name].size % size:
+        if not draws.size or draws.size % size:
             return None
-        values = draws[name].reshape(-1, *site.shape)
-        return model.host.to_host(values[(len(values) - 1) * run // max(runs - 1, 1)])
+        values = draws.reshape(-1, *site.shape)
+        value = values[(len(values) - 1) * run // max(runs - 1, 1)]
+        return model.host.to_host(value) if np.isfinite(value).all() else None
 
     traces = [model.trace(partial(value_of, run), run) for run in range(runs)]
-    if any(list(trace.latents) != list(traces[0].latents) for trace in traces):
+    latents, *others = (trace.of_kind("latent") for trace in traces)
+    if any(list(other) != list(latents) for other in others):
         raise ValueError(
             "The model's latent sites change from run to run. Sample the same ones every time."
         )
-    sites = {
-        name: SiteFacts(
-            shape,
-            [trace.latents[name].distribution.support for trace in traces],
-            is_proper(distribution),
-            getattr(distribution, "partners", (name,)),
+    statements = traces[0].statements
+    factors = [name for name in statements if _is_factor(model.host, name, traces)]
+    with model.host.eagerly():
+        facts = {name: _facts(model.host, name, traces, factors) for name in latents}
+    return Survey(
+        facts,
+        {
+            name: SiteFacts(one.shape, [None])
+            for name, one in traces[0].of_kind("deterministic").items()
+        },
+        list(traces[0].of_kind("observed")),
+        factors,
+        max((math.prod(one.shape) for one in statements.values()), default=1),
+        traces[0].subsampled,
+    )
+
+
+def _facts(host: Host, name: str, traces: Sequence[Trace], factors: Collection[str]) -> SiteFacts:
+    statements = traces[0].statements
+    distribution, factor = statements[name].distribution, _prior_factor(name, factors)
+
+    def prior_of(other: str) -> Any:
+        joint = getattr(unwrapped(statements[other].distribution), "joint", None)
+        return joint or _prior_factor(other, factors) or other
+
+    sharing = [other for other in statements if prior_of(other) == prior_of(name)]
+    return SiteFacts(
+        statements[name].shape,
+        [support_of(host, trace.statements[name].distribution) for trace in traces],
+        distribution,
+        tuple(other for other in sharing if statements[other].kind == "latent"),
+        any(statements[other].kind != "latent" and other != factor for other in sharing),
+        factor,
+        is_angle(distribution) or (bool(factor) and name.endswith("_unwrapped")),
+    )
+
+
+def _prior_factor(name: str, factors: Collection[str]) -> str:
+    found = (re.sub(f"^{site}$", factor, name) for site, factor in _MOVED_PRIORS)
+    return next((factor for factor in found if factor in factors and factor != name), "")
+
+
+def _is_factor(host: Host, name: str, traces: Sequence[Trace]) -> bool:
+    first: Statement = traces[0].statements[name]
+    masks = [first.mask, *masks_of(first.distribution)]
+    if first.kind == "latent" or first.distribution is None or any(one is False for one in masks):
+        return False
+    inner = unwrapped(first.distribution)
+    if kind_of(inner) == "Unit":
+        return True
+    with suppress(TypeError):  # for values that are traced
+        if kind_of(inner) == "Delta":
+            return bool(host.to_numpy(inner.log_density).any())
+        # An "observation" of a latent value is a prior in disguise.
+        last = traces[-1].statements.get(name, first).value
+        return last is not first.value and not np.array_equal(
+            host.to_numpy(first.value), host.to_numpy(last), equal_nan=True
         )
-        for name, (shape, distribution) in traces[0].latents.items()
-    }
-    return Survey(sites, traces[0].largest, traces[0].subsampled)
+    return False
 
 
 def as_draws(name: str, values: Array, shape: tuple[int, ...]) -> Array:
@@ -82,12 +181,19 @@ def changed_shape(name: str, fitted: tuple[int, ...], in_model: tuple[int, ...])
     )
 
 
-def is_proper(distribution: Any) -> bool:
-    while distribution is not None:
-        if type(distribution).__name__ in ("MaskedDistribution", "ImproperUniform"):
-            return False
-        distribution = getattr(distribution, "base_dist", None)
-    return True
+def require_latent(names: Collection[str], found: Survey) -> None:
+    if fixed := [name for name in names if name in found.observed]:
+        raise ValueError(
+            f"The model observes or fixes {fixed}, which the fit carries. Put the condition "
+            "handler outside as_prior, or leave them out with q.condition({...}) or q.marginal."
+        )
+    if computed := [name for name in names if name in found.deterministic]:
+        raise ValueError(
+            f"{computed} are deterministic or reparameterised in this model, so they have no prior "
+            "to replace. Use a model that samples them, with any reparam handler outside "
+            f"as_prior, or fit its latent sites {list(found.latents)}."
+        )
+    require_sites(names, found.latents)
 
 
 def require_sites(names: Collection[str], latent: Collection[str]) -> None:
@@ -99,33 +205,41 @@ def require_sites(names: Collection[str], latent: Collection[str]) -> None:
 
 
 def require_shapes(layout: Layout, found: Survey) -> None:
-    require_sites(layout.names, found.sites)
+    require_latent(layout.names, found)
     for site in layout.sites:
-        if found.sites[site.name].shape != site.shape:
-            raise changed_shape(site.name, site.shape, found.sites[site.name].shape)
+        if found.latents[site.name].shape != site.shape:
+            raise changed_shape(site.name, site.shape, found.latents[site.name].shape)
 
 
-def require_proper(found: Survey, names: Collection[str], remedy: str) -> None:
-    if improper := [name for name in names if not found.sites[name].proper]:
-        raise ValueError(f"{improper} have no proper prior. {remedy}")
+def require_measure(model: Model, site: Site, found: Survey) -> None:
+    """Densities on a simplex and around it, say, have different units."""
+    support = found.latents[site.name].supports[0]
+    own = read_support(model.host, support, site.shape, repr(site.name))
+    if sum(one.freedom for one in own) != sum(one.freedom for one in site.regions):
+        raise ValueError(
+            f"{site.name!r} lies on {own[0]} in the model, but on {site.regions[0]} in the fit. "
+            "Fit it again with model=, or with that support."
+        )
 
 
 def require_partners(found: Survey, names: Collection[str]) -> None:
     for name in names:
-        if behind := [other for other in found.sites[name].partners if other not in names]:
+        if behind := [other for other in found.latents[name].partners if other not in names]:
             raise ValueError(
-                f"{name!r} shares a joint prior with {behind}, from an earlier fit, and cannot "
-                "be parted from them. Use the original model, or carry them too."
+                f"{name!r} shares a joint prior with {behind}, from an earlier fit or a reparam "
+                "handler, and cannot be parted from them. Use the original model, or carry all."
             )
 
 
-def require_parents(model: Model, names: Collection[str], latent: Collection[str]) -> None:
+def require_parents(
+    model: Model, names: Collection[str], latent: Collection[str], factors: Collection[str] = ()
+) -> None:
     """A joint prior cannot stand in for a site whose prior is conditional on one left behind."""
     if set(latent) <= set(names):
         return
     parents = model.parents()
-    for name in names:
-        if behind := sorted(parents[name] & set(latent) - set(names)):
+    for name in [*names, *factors]:
+        if behind := sorted(parents.get(name, set()) & set(latent) - set(names)):
             raise ValueError(
                 f"The prior of {name!r} depends on {behind}, which the fit does not carry: "
                 f"replacing it would cut that link. Carry {behind} too, or leave {name!r} out."

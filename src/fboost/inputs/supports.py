@@ -13,7 +13,13 @@ _VECTOR_KINDS = {
     "_Simplex": "simplex",
     "_OrderedVector": "ordered",
     "_PositiveOrderedVector": "positive_ordered",
+    "_ZeroSum": "zero_sum",
     "_CorrCholesky": "corr_cholesky",
+    "_CorrMatrix": "corr_matrix",
+    "_LowerCholesky": "lower_cholesky",
+    "_SoftplusLowerCholesky": "lower_cholesky",
+    "_ScaledUnitLowerCholesky": "lower_cholesky",
+    "_PositiveDefinite": "positive_definite",
 }
 
 
@@ -21,6 +27,11 @@ class FittedSupport:
     """The support of a fit, as a front end's constraint."""
 
     regions: tuple[Region, ...]
+
+
+def innermost(support: Any) -> Any:
+    """Without the wrappers that make a batch into an event."""
+    return innermost(support.base_constraint) if hasattr(support, "base_constraint") else support
 
 
 def read_support(host: Host, support: Any, shape: tuple[int, ...], what: str) -> tuple[Region, ...]:
@@ -45,21 +56,22 @@ def read_support(host: Host, support: Any, shape: tuple[int, ...], what: str) ->
         )
     kind = type(support).__name__
     if kind in _VECTOR_KINDS:
-        rank = 2 if kind == "_CorrCholesky" else 1
-        if len(shape) < rank or shape[-1] < 2 or shape[-rank] != shape[-1]:
-            raise ValueError(
-                f"{what} has shape {shape}, which cannot be {_VECTOR_KINDS[kind]}. Check its "
-                "support."
-            )
-        length = math.prod(shape[-rank:])
-        return (Region(_VECTOR_KINDS[kind], length),) * (size // length)
+        return _read_vectors(_VECTOR_KINDS[kind], support.event_dim, shape, what)
     if kind == "_Real" or hasattr(support, "lower_bound") or hasattr(support, "upper_bound"):
         return _read_bounds(host, support, shape, what)
     raise ValueError(
         f"{what} has the support {support}, which cannot be fitted. Supports can be real, "
-        "bounded, periodic, simplex, ordered or corr_cholesky: declare one of those, or leave "
-        "the site out."
+        "bounded, periodic, simplex, ordered, zero-sum, or correlation or covariance matrices or "
+        "their Cholesky factors: declare one of those, or leave the site out."
     )
+
+
+def _read_vectors(kind: str, rank: int, shape: tuple[int, ...], what: str) -> tuple[Region, ...]:
+    event = tuple(shape[len(shape) - rank :])
+    region = Region(kind, math.prod(event), shape=event if kind == "zero_sum" else ())
+    if len(shape) < rank or min(event) < 2 or (region.is_matrix and event[0] != event[1]):
+        raise ValueError(f"{what} has shape {shape}, which cannot be {kind}. Check its support.")
+    return (region,) * (math.prod(shape) // region.size)
 
 
 def _read_list(host: Host, supports: Sequence[Any], size: int, what: str) -> tuple[Region, ...]:

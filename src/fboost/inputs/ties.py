@@ -79,7 +79,7 @@ def off_bounds(
         elif region.kind == "simplex":
             parts = np.column_stack([off_zero(part) for part in rows[:, span].T])
             rows[:, span] = parts / parts.sum(1, keepdims=True)
-        elif region.kind != "corr_cholesky":
+        elif region.kind in ("ordered", "positive_ordered"):
             steps = np.diff(rows[:, span], prepend=0)
             for index in range(region.kind == "ordered", region.size):
                 steps[:, index] = off_zero(steps[:, index])

@@ -13,8 +13,20 @@ from fboost.backend import NUMPY, Array, Backend
 from fboost.fitting.sample import Sample
 from fboost.records import Record
 from fboost.space.layout import REAL, Region, spans
+from fboost.space.matrices import CorrCholeskys, CorrMatrices, Covariances, LowerCholeskys
 from fboost.space.scalars import Block, Reals, Scalars, Unconstrained
-from fboost.space.vectors import VECTORS
+from fboost.space.vectors import Ordered, PositiveOrdered, Simplexes, Vectors, ZeroSums
+
+VECTORS: dict[str, type[Vectors]] = {
+    "simplex": Simplexes,
+    "ordered": Ordered,
+    "positive_ordered": PositiveOrdered,
+    "zero_sum": ZeroSums,
+    "corr_cholesky": CorrCholeskys,
+    "corr_matrix": CorrMatrices,
+    "lower_cholesky": LowerCholeskys,
+    "positive_definite": Covariances,
+}
 
 
 class Chart(Record):

@@ -20,6 +20,7 @@ class Frame(Record):
 
     The hosts start near zero with steps of about one, which suits no narrow prior far from zero.
     Nor would their samplers enter a spike, cross a gap or follow a curve without the warp.
+    The maps take their arguments as `Host.run` passes them, which keeps their precision.
     """
 
     chart: Chart
@@ -59,7 +60,7 @@ class Frame(Record):
             return 0
         if len(self.chart.blocks) > 1 or not isinstance(block, Vectors):
             return len(self.shape)
-        return 1 if self.shape[-1] == block.anchor.shape[1] else min(2, len(self.shape))
+        return int((np.cumprod(self.shape[::-1]) < block.anchor.shape[1]).sum()) + 1
 
     def free_event_dim(self, event_dim: int) -> int:
         return event_dim + len(self.free_shape) - len(self.shape)
@@ -79,21 +80,24 @@ class Frame(Record):
             result.reshape(*result.shape, *(1 for _ in plates)), (*result.shape, *plates)
         )
 
-    def log_jacobian(self, ops: Backend, free: Array, event_dim: int) -> Array:
+    def log_jacobian(self, free: Array, ops: Backend, event_dim: int) -> Array:
         """Of `from_free`, in equal shares over any plates."""
         plates = math.prod(self.shape[: len(self.shape) - event_dim])
-        return self.over_plates(ops, self.from_free(ops, free)[1] / plates, event_dim)
+        return self.over_plates(ops, self._from_free(ops, free)[1] / plates, event_dim)
 
     def contains(self, ops: Backend, values: Array) -> Array:
         rows, batch = as_rows(values, self.shape)
         return self.chart.unconstrain(ops, rows).inside.reshape(batch)
 
-    def to_free(self, ops: Backend, values: Array) -> Array:
+    def to_free(self, values: Array, ops: Backend, _: None = None) -> Array:
         rows, batch = as_rows(values, self.shape)
         standard = _warped(ops, self.warp, self.chart.unconstrain(ops, rows).rows)
         return (standard @ self.whitener).reshape(batch + self.free_shape)
 
-    def from_free(self, ops: Backend, free: Array) -> tuple[Array, Array]:
+    def from_free(self, free: Array, ops: Backend, _: None = None) -> Array:
+        return self._from_free(ops, free)[0]
+
+    def _from_free(self, ops: Backend, free: Array) -> tuple[Array, Array]:
         rows, batch = as_rows(free, self.free_shape)
         standard, log_volume = rows @ self.colourer, self.log_volume
         if self.warp is not None:

@@ -10,18 +10,27 @@ import numpy as np
 from fboost.backend import Array
 from fboost.records import Constant
 
+# For each kind of matrix, the highest diagonal that is free.
+MATRIX_DIAGONALS = {
+    "corr_cholesky": -1,
+    "corr_matrix": -1,
+    "lower_cholesky": 0,
+    "positive_definite": 0,
+}
+
 
 class Region(Constant):
     """The support of `size` adjacent columns.
 
-    `kind` is "interval" or "periodic", for one column; or "simplex", "ordered",
-    "positive_ordered" or "corr_cholesky", for a vector or a flattened matrix.
+    `kind` is "interval" or "periodic", for one column; or a key of `chart.VECTORS`, for a vector
+    or a flattened array.
     """
 
     kind: str
     size: int = 1
     low: float = -math.inf
     high: float = math.inf
+    shape: tuple[int, ...] = ()  # of an array that sums to zero along each axis
 
     @property
     def is_scalar(self) -> bool:
@@ -30,9 +39,21 @@ class Region(Constant):
     @property
     def freedom(self) -> int:
         """The number of unconstrained coordinates."""
-        if self.kind == "corr_cholesky":
-            return (self.size - math.isqrt(self.size)) // 2
-        return self.size - (self.kind == "simplex")
+        return 1 if self.is_scalar else int(self.free_entries().sum())
+
+    @property
+    def is_matrix(self) -> bool:
+        return self.kind in MATRIX_DIAGONALS
+
+    def free_entries(self) -> Array:
+        """A mask of entries that fix all the others."""
+        if self.is_matrix:
+            return np.tri(math.isqrt(self.size), k=MATRIX_DIAGONALS[self.kind], dtype=bool).ravel()
+        if self.kind not in ("simplex", "zero_sum"):
+            return np.ones(self.size, bool)
+        free = np.zeros(self.shape or self.size, bool)
+        free[(slice(-1),) * free.ndim] = True
+        return free.ravel()
 
     def covers(self, other: "Region") -> bool:
         if self.is_scalar:
@@ -75,6 +96,9 @@ def periodic(low: float, high: float) -> Region:
     if not -math.inf < low < high < math.inf:
         raise ValueError(f"periodic needs finite bounds with low < high, not {low} and {high}.")
     return Region("periodic", 1, float(low), float(high))
+
+
+ANGLE = periodic(-math.pi, math.pi)
 
 
 class Site(Constant):

@@ -1,14 +1,16 @@
-"""Simplexes, ordered vectors and correlation factors, to and from real coordinates.
+"""Simplexes, ordered vectors and zero sums, to and from real coordinates.
 
-Jacobians use the hosts' measure: the first k - 1 entries of a simplex, and the strictly lower
-triangle of a Cholesky factor. Fits run in NumPy and files cross hosts, so these are our own.
+Jacobians use the hosts' measure: the first k - 1 entries of a simplex, and lengths within the
+plane of a zero sum. Fits run in NumPy and files cross hosts, so these are our own.
 """
 
 import math
 from dataclasses import replace
+from functools import reduce
 from typing import Self
 
 import numpy as np
+from scipy.linalg import helmert
 
 from fboost.backend import NUMPY, Array, Backend
 from fboost.fitting.sample import Sample
@@ -16,7 +18,7 @@ from fboost.space.layout import Region
 from fboost.space.scalars import FAR, Block, Unconstrained, log_limit
 
 # Of a sum that should be one; wide enough for draws written with six digits.
-_TOLERANCE = 1e-4
+TOLERANCE = 1e-4
 
 
 class Vectors(Block):
@@ -70,11 +72,11 @@ class Vectors(Block):
         raise NotImplementedError
 
 
-def _positive(ops: Backend, x: Array) -> Array:
+def positive(ops: Backend, x: Array) -> Array:
     return ops.clip(x, math.exp(-log_limit(ops, x)), math.inf)
 
 
-def _sums_to_the_end(ops: Backend, x: Array) -> Array:
+def sums_to_the_end(ops: Backend, x: Array) -> Array:
     return ops.xp.flip(ops.xp.cumsum(ops.xp.flip(x, axis=-1), axis=-1), axis=-1)
 
 
@@ -82,18 +84,18 @@ class Simplexes(Vectors):
     """Stick breaking, under which a Dirichlet's coordinates are independent."""
 
     def _contains(self, ops: Backend, vectors: Array) -> Array:
-        return (vectors >= 0).all(-1) & (ops.xp.abs(vectors.sum(-1) - 1) < _TOLERANCE)
+        return (vectors >= 0).all(-1) & (ops.xp.abs(vectors.sum(-1) - 1) < TOLERANCE)
 
     def _free(self, ops: Backend, vectors: Array) -> tuple[Array, Array]:
-        vectors = _positive(ops, vectors)
+        vectors = positive(ops, vectors)
         logs = ops.xp.log(vectors)
-        return logs[..., :-1] - ops.xp.log(_sums_to_the_end(ops, vectors[..., 1:])), -logs.sum(-1)
+        return logs[..., :-1] - ops.xp.log(sums_to_the_end(ops, vectors[..., 1:])), -logs.sum(-1)
 
     def _vectors(self, ops: Backend, free: Array) -> tuple[Array, Array]:
         xp, zero = ops.xp, ops.xp.zeros_like(free[..., :1])
         left = xp.concat([zero, xp.cumsum(ops.softplus(free), axis=-1)], axis=-1)
         logs = -left - xp.concat([ops.softplus(-free), zero], axis=-1)
-        vectors = _positive(ops, xp.exp(logs))
+        vectors = positive(ops, xp.exp(logs))
         return vectors / vectors.sum(-1)[..., None], logs.sum(-1)
 
 
@@ -104,7 +106,7 @@ class Ordered(Vectors):
         return (vectors[..., 1:] >= vectors[..., :-1]).all(-1)
 
     def _free(self, ops: Backend, vectors: Array) -> tuple[Array, Array]:
-        logs = ops.xp.log(_positive(ops, vectors[..., 1:] - vectors[..., :-1]))
+        logs = ops.xp.log(positive(ops, vectors[..., 1:] - vectors[..., :-1]))
         return ops.xp.concat([vectors[..., :1], logs], axis=-1), -logs.sum(-1)
 
     def _vectors(self, ops: Backend, free: Array) -> tuple[Array, Array]:
@@ -120,61 +122,40 @@ class PositiveOrdered(Ordered):
     """An ordered vector that follows a zero."""
 
     def _contains(self, ops: Backend, vectors: Array) -> Array:
-        return super()._contains(ops, _after_zero(ops, vectors))
+        return super()._contains(ops, after_zero(ops, vectors))
 
     def _free(self, ops: Backend, vectors: Array) -> tuple[Array, Array]:
-        free, log_jacobian = super()._free(ops, _after_zero(ops, vectors))
+        free, log_jacobian = super()._free(ops, after_zero(ops, vectors))
         return free[..., 1:], log_jacobian
 
     def _vectors(self, ops: Backend, free: Array) -> tuple[Array, Array]:
-        vectors, log_jacobian = super()._vectors(ops, _after_zero(ops, free))
+        vectors, log_jacobian = super()._vectors(ops, after_zero(ops, free))
         return vectors[..., 1:], log_jacobian
 
 
-def _after_zero(ops: Backend, x: Array) -> Array:
+def after_zero(ops: Backend, x: Array) -> Array:
     return ops.xp.concat([ops.xp.zeros_like(x[..., :1]), x], axis=-1)
 
 
-class CorrCholeskys(Vectors):
-    """The inverse hyperbolic tangents of the partial correlations."""
+class ZeroSums(Vectors):
+    """Coordinates in an orthonormal basis of the arrays that sum to zero along each axis."""
 
-    def _square(self, vectors: Array) -> Array:
-        side = math.isqrt(self.anchor.shape[1])
-        return vectors.reshape(*vectors.shape[:-1], side, side)
+    basis: Array  # (free, entries)
 
-    def _lower(self) -> list[int]:
-        return np.flatnonzero(np.tri(math.isqrt(self.anchor.shape[1]), k=-1)).tolist()
+    @classmethod
+    def unscaled(cls, region: Region, count: int) -> Self:
+        free = count * region.freedom
+        basis = reduce(np.kron, map(helmert, region.shape))
+        return cls(np.ones(free), np.zeros(free), np.zeros((count, region.size)), basis)
 
     def _contains(self, ops: Backend, vectors: Array) -> Array:
-        xp, matrices = ops.xp, self._square(vectors)
-        unit = xp.abs((matrices * matrices).sum(-1) - 1) < _TOLERANCE
-        lower = (xp.tril(matrices) == matrices).all(-1)
-        return (unit & lower & (xp.linalg.diagonal(matrices) > 0)).all(-1)
+        residuals = vectors - vectors @ self.basis.T @ self.basis
+        # Rounding follows the size of the entries, or of the site's usual ones.
+        sizes = (vectors * vectors).sum(-1) + (self.scale * self.scale).mean()
+        return (residuals * residuals).sum(-1) < TOLERANCE**2 * sizes
 
     def _free(self, ops: Backend, vectors: Array) -> tuple[Array, Array]:
-        lower = self._lower()
-        rests = _sums_to_the_end(ops, self._square(vectors) ** 2).reshape(vectors.shape)
-        rests = _positive(ops, rests[..., [index + 1 for index in lower]])
-        free = ops.asinh(vectors[..., lower] / ops.xp.sqrt(rests))
-        return free, -self._vectors(ops, free)[1]
+        return vectors @ self.basis.T, ops.xp.zeros_like(vectors[..., 0])
 
     def _vectors(self, ops: Backend, free: Array) -> tuple[Array, Array]:
-        xp, lower, size = ops.xp, self._lower(), self.anchor.shape[1]
-        places = np.zeros(size, int)
-        places[lower] = 1 + np.arange(len(lower))
-        angles = self._square(_after_zero(ops, free)[..., places.tolist()])
-        log_sech = math.log(2) - angles - ops.softplus(-2 * angles)
-        log_rests = xp.cumsum(log_sech, axis=-1) - log_sech
-        ones = xp.ones_like(angles)
-        rests = _positive(ops, xp.exp(log_rests))
-        matrices = (xp.tanh(angles) + xp.tril(ones) - xp.tril(ones, k=-1)) * rests
-        log_jacobian = xp.tril(log_rests + 2 * log_sech, k=-1).sum(-1).sum(-1)
-        return matrices.reshape(*free.shape[:-1], size), log_jacobian
-
-
-VECTORS: dict[str, type[Vectors]] = {
-    "simplex": Simplexes,
-    "ordered": Ordered,
-    "positive_ordered": PositiveOrdered,
-    "corr_cholesky": CorrCholeskys,
-}
+        return free @ self.basis, ops.xp.zeros_like(free[..., 0])

@@ -1,0 +1,118 @@
+"""What a host's handler does at each sample site, to put a joint's slots into a model.
+
+The hosts' messages are dicts with the same keys. Handlers further out may rename a site, copy it or
+make it deterministic, so a site is followed by its message and not by its name.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from fboost.host import Enough, Latent
+from fboost.introspection import masks_of, unwrapped
+from fboost.joint import Joint, Slot
+
+# The hosts' reparameterisers that need no more of a distribution than its log_prob and support.
+_GENERAL = {"NeuTraReparam", "StructuredReparam", "UnitJacobianReparam", "ExplicitReparam"}
+
+
+class Interception:
+    """Of one run. Without `slot_for`, it only follows the slots that are sampled directly."""
+
+    def __init__(
+        self,
+        joint: Joint,
+        slot_for: Callable[[Joint, str, Latent], Slot] | None = None,
+        dropped: Collection[str] = (),
+        as_guide: bool = False,
+    ) -> None:
+        self.joint, self.dropped, self.as_guide = joint, dropped, as_guide
+        self.intervened: list[str] = []
+        self._slot_for, self._mark = slot_for, f"_fboost_{id(self)}"
+        self._pending: dict[int, str] = {}
+
+    def wants(self, site: Any) -> bool:
+        """Whether this latent site's prior is to be replaced."""
+        fresh = self._mark not in site and self._slot_for is not None
+        return fresh and site["name"] in self.joint.layout.names
+
+    def replace(self, site: Any, shape: tuple[int, ...], mask: Any, altered: bool) -> Slot:
+        name, masks = site["name"], [mask, *masks_of(site["fn"])]
+        if altered or any(not isinstance(one, bool | None) for one in masks):
+            raise ValueError(
+                f"{name!r} is scaled, masked, subsampled, substituted or inside scan, which a "
+                "joint prior cannot follow. Leave it out with sites=[...]."
+            )
+        assert self._slot_for is not None
+        return self.joint.add(self._slot_for(self.joint, name, Latent(shape, site["fn"])))
+
+    def follow(self, site: Any) -> None:
+        """Call for every sample site, on its way out."""
+        if self._mark not in site and getattr(site["fn"], "joint", None) is self.joint:
+            site[self._mark] = site["fn"].slot.site.name
+        if self._mark in site:
+            self._pending[id(site)] = site[self._mark]
+
+    def record(self, site: Any) -> bool:
+        """Call for every site, once it has its value. Whether it was a slot."""
+        if (name := self._pending.pop(id(site), None)) is None:
+            return False
+        if name in self.joint.values:
+            # `do` has sent a copy ahead, which keeps the prior, and gives this one its own value.
+            self.intervened.append(name)
+            return True
+        self.joint.values[name] = site["value"]
+        plates = len(self.joint.slots[name].batch_shape)
+        for weight in (site.get("mask"), site.get("scale"), *masks_of(site.get("fn"))):
+            if plates and _varies(weight, plates):
+                raise ValueError(
+                    f"A handler outside masks or scales some entries of {name!r}, which a joint "
+                    "prior cannot follow. Apply it to the observed sites alone."
+                )
+        return True
+
+    def stop_if_complete(self) -> None:
+        if self.as_guide and len(self.joint.values) == len(self.joint.layout.sites):
+            raise Enough
+
+
+def _varies(weight: Any, plates: int) -> bool:
+    return any(size > 1 for size in getattr(weight, "shape", ())[-plates:])
+
+
+@contextmanager
+def sparing_slots(handlers: Sequence[Any]) -> Iterator[None]:
+    """Have reparam handlers pass over slots where they would need the original prior's family.
+
+    That changes no density, and a slot's bijection already suits the fit.
+    """
+    configs = [handler.config for handler in handlers]
+    try:
+        for handler, config in zip(handlers, configs, strict=True):
+            handler.config = partial(_reparameteriser, config)
+        yield
+    finally:
+        for handler, config in zip(handlers, configs, strict=True):
+            handler.config = config
+
+
+def _reparameteriser(config: Any, site: Any) -> Any:
+    chosen = config.get(site["name"]) if isinstance(config, Mapping) else config(site)
+    if chosen is None or not hasattr(unwrapped(site["fn"]), "joint"):
+        return chosen
+    own = type(chosen).__module__.split(".")[0] not in ("pyro", "numpyro")
+    return chosen if own or _GENERAL & {kind.__name__ for kind in type(chosen).__mro__} else None
+
+
+def foreseen(handlers: Sequence[Callable[[Any], None]], site: dict[str, Any]) -> Any:
+    """The value that these handlers, innermost first, will give a site that is yet to come."""
+    try:
+        for handler in handlers:
+            handler(site)
+            if site.get("stop"):
+                break
+    except (AttributeError, KeyError, TypeError):
+        # The site has no distribution yet, so a strategy that would draw from it fixes nothing.
+        return None
+    return site["value"]
