@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint format
+.PHONY: demo test test-slow test-lowest lint format
 
 # The quick start, in an environment without torch.
 demo: .venv-demo/installed
@@ -8,6 +8,13 @@ demo: .venv-demo/installed
 
 test: .venv/installed
 	.venv/bin/pytest -n 2 --dist worksteal
+
+test-slow: .venv/installed
+	.venv/bin/pytest -n 2 --dist worksteal -m slow
+
+# The quick tests, on the oldest versions that pyproject.toml allows. Their warnings are not ours.
+test-lowest: .venv-lowest/installed
+	.venv-lowest/bin/pytest -n 2 --dist worksteal -W ignore::DeprecationWarning
 
 lint: .venv/installed
 	.venv/bin/ruff check .
@@ -21,6 +28,14 @@ format: .venv/installed
 .venv-demo/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-demo
 	.venv-demo/bin/pip install --quiet -e ".[numpyro,plot]"
+	touch $@
+
+.venv-lowest/installed: .venv/installed
+	.venv/bin/uv venv --quiet --clear --python .venv/bin/python .venv-lowest
+	.venv/bin/uv pip compile --quiet --python .venv-lowest --resolution lowest-direct --all-extras \
+		--no-deps pyproject.toml --output-file .venv-lowest/lowest.txt
+	.venv/bin/uv pip install --quiet --python .venv-lowest --constraint .venv-lowest/lowest.txt \
+		--group test -e ".[pyro,numpyro,plot]"
 	touch $@
 
 .venv/installed: pyproject.toml

@@ -12,6 +12,7 @@ class Pyro:
         import pyro
         import pyro.distributions
         import pyro.infer.autoguide
+        import pyro.infer.reparam
         import torch
 
         import pyro_fboost
@@ -22,7 +23,12 @@ class Pyro:
             pyro_fboost.BoostedDistribution,
             torch.distributions.biject_to,
         )
-        self.inits = self.autoguide
+        self.inits, self.handlers, self.reparam = self.autoguide, pyro.poutine, pyro.infer.reparam
+
+    def scope(self, model, prefix):
+        from pyro.contrib.autoname import scope
+
+        return scope(lambda: model(), prefix=prefix)
 
     def array(self, values):
         return self.xp.tensor(np.asarray(values), dtype=self.xp.get_default_dtype())
@@ -87,6 +93,7 @@ class NumPyro:
         import numpyro
         import numpyro.distributions
         import numpyro.infer.autoguide
+        import numpyro.infer.reparam
 
         import numpyro_fboost
 
@@ -97,6 +104,10 @@ class NumPyro:
         )
         self.api, self.Boosted = numpyro_fboost, numpyro_fboost.BoostedDistribution
         self.biject_to, self.inits = numpyro.distributions.biject_to, numpyro.infer
+        self.handlers, self.reparam = numpyro.handlers, numpyro.infer.reparam
+
+    def scope(self, model, prefix):
+        return self.handlers.scope(model, prefix)
 
     def array(self, values):
         return self.xp.asarray(np.asarray(values, float))
@@ -144,6 +155,11 @@ class NumPyro:
 
 def log_prob(host, distribution, values):
     return host.numpy(distribution.log_prob(host.array(values)))
+
+
+def log_evidence(host, model, *args, **options):
+    q = host.Boosted.fit_target(model, args, **{"max_evaluations": 40_000} | options)
+    return host.api.importance_sample(model, q, 10_000, args).log_evidence
 
 
 def draws(host, distribution, count, seed=0):

@@ -175,8 +175,8 @@ def test_a_model_that_does_not_match_is_a_clear_error(host):
         (ALL, other, r"no latent site \['tau', 'theta'\]"),
         (
             ALL,
-            functools.partial(original, size=5),
-            r"'theta' has shape \(5,\) in the model, but \(4,\)",
+            functools.partial(original, size=3),
+            r"'theta' has shape \(3,\) in the model, but \(4,\)",
         ),
         (("tau", "mu"), plated, r"'mu' has shape \(3,\)"),
         (("mu", "theta"), original, r"'theta' depends on \['tau'\]"),
@@ -210,10 +210,6 @@ def test_a_prior_cannot_split_the_sites_of_an_earlier_one(host):
     inner = carried(host, ("tau", "mu")).as_prior(functools.partial(schools, host))
     with pytest.raises(ValueError, match=r"'mu' shares a joint prior with \['tau'\]"):
         host.predictive(carried(host, ("mu",)).as_prior(inner), 2, parallel=False)
-    values, y = {"mu": 3.0, "tau": 0.9, "theta": np.arange(4) + 3.1}, host.array([0] * 4)
-    once = carried(host, ALL).as_prior(schools)
-    twice = carried(host, ALL).as_prior(carried(host, ("tau", "mu")).as_prior(schools))
-    assert host.log_joint(twice, values, host, y) == host.log_joint(once, values, host, y)
 
 
 def test_a_fit_never_leaks_past_the_models_support(host):

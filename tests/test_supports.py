@@ -10,7 +10,7 @@ from truths import grid, kl, mass
 
 from fboost.backend import NUMPY
 from fboost.space.chart import Chart
-from fboost.space.layout import Region
+from fboost.space.layout import MATRIX_DIAGONALS, Region
 
 
 @pytest.mark.parametrize("kind", ["dirichlet", "lkj"])
@@ -33,6 +33,58 @@ def test_densities_use_the_hosts_measure(host, kind):
     drawn = q.unflatten(host.draw(q, (5000,)))["x"]
     assert bool(truth.support.check(drawn).all())
     np.testing.assert_allclose(host.numpy(drawn).std(0), fresh.std(0), atol=0.015)
+
+
+def _matrices(kind, count):
+    """Draws, and their log-density on the lower triangle."""
+    covariances = stats.wishart(7, np.eye(3) + 1).rvs(count, 0)
+    log_density = stats.wishart(7, np.eye(3) + 1).logpdf(covariances.T)
+    if kind == "positive_definite":
+        return covariances, log_density
+    roots = np.linalg.cholesky(covariances)
+    return roots, log_density + np.log(8) + np.log(np.einsum("nii->ni", roots)) @ [3, 2, 1]
+
+
+@pytest.mark.parametrize("kind", ["positive_definite", "lower_cholesky"])
+def test_covariance_matrices_and_their_factors(host, kind):
+    rows, log_density = _matrices(kind, 6000)
+    support = getattr(host.constraints, kind)
+    q = host.Boosted.fit(rows[:3000], support=support, rounds=0)
+    assert -0.02 < (log_density - log_prob(host, q, rows))[3000:].mean() < 0.06
+    drawn = host.draw(q, (4000,))
+    assert bool(support.check(drawn).all())
+    np.testing.assert_allclose(host.numpy(drawn).mean(0), rows.mean(0), rtol=0.05)
+    assert log_prob(host, q, [[1, 2, 0], [2, 1, 0], [0, 0, 1]]) == -np.inf
+
+
+def test_a_correlation_matrix_as_a_prior_under_nuts(host):
+    """Each correlation of LKJ(3, 2) is a Beta(2.5, 2.5) on [-1, 1]."""
+    covariances = stats.wishart(6, np.eye(3)).rvs(3000, 0)
+    deviations = np.sqrt(np.einsum("nii->ni", covariances))
+
+    def model():
+        host.ppl.sample("r", host.dist.LKJ(3, host.array(9)))
+
+    draws = {"r": covariances / deviations[:, None] / deviations[..., None]}
+    prior = host.Boosted.fit(draws, model=model, rounds=0).as_prior(model)
+    exact = log_prob(host, host.dist.LKJ(3, host.array(2)), np.eye(3))
+    assert host.log_joint(prior, {"r": np.eye(3)}) == pytest.approx(exact, abs=0.15)
+    found = host.numpy(host.mcmc(prior, warmup=80).get_samples()["r"])[:, *np.tril_indices(3, -1)]
+    assert found.std() == pytest.approx(1 / np.sqrt(6), rel=0.12)
+
+
+def test_zero_sums_have_the_density_within_their_plane(numpyro_host, pyro_host, tmp_path):
+    host, rows = numpyro_host, np.random.default_rng(0).normal(size=(5000, 2, 3, 4))
+    rows -= rows.mean(-1, keepdims=True)
+    rows -= rows.mean(-2, keepdims=True)
+    q = host.Boosted.fit({"x": rows}, support={"x": host.constraints.zero_sum(2)})
+    q.save(tmp_path / "fit")
+    exact = -0.5 * (rows**2).sum((1, 2, 3)) - 6 * np.log(2 * np.pi)
+    for one, fit in ((host, q), (pyro_host, pyro_host.Boosted.load(tmp_path / "fit"))):
+        assert abs((exact - log_prob(one, fit, rows.reshape(-1, 24))).mean()) < 0.02
+        assert log_prob(one, fit, rows[0].ravel() + 0.01) == -np.inf
+    drawn = host.predictive(q.sample_sites, 50)["x"]
+    assert bool(host.constraints.zero_sum(2).check(drawn).all())
 
 
 @pytest.mark.parametrize("positive", [False, True])
@@ -77,11 +129,11 @@ regions = st.one_of(
     st.builds(
         Region, st.sampled_from(["simplex", "ordered", "positive_ordered"]), st.integers(2, 4)
     ),
-    st.builds(Region, st.just("corr_cholesky"), st.sampled_from([4, 9, 16])),
+    st.builds(Region, st.sampled_from(list(MATRIX_DIAGONALS)), st.sampled_from([4, 9, 16])),
 )
 
 
-@settings(max_examples=60)
+@settings(max_examples=150)
 @given(st.lists(regions, min_size=1, max_size=4), st.integers(0, 99))
 def test_a_chart_is_a_bijection_with_the_stated_jacobian(layout, seed):
     chart = Chart.unscaled(layout)
@@ -93,8 +145,9 @@ def test_a_chart_is_a_bijection_with_the_stated_jacobian(layout, seed):
     np.testing.assert_allclose(back.log_jacobian, -log_jacobian, atol=1e-8)
 
     def measured(region):
-        if region.kind == "corr_cholesky":
-            return np.tri(int(region.size**0.5), k=-1, dtype=bool).ravel()
+        if region.is_matrix:
+            diagonal = -region.kind.startswith("corr")
+            return np.tri(int(region.size**0.5), k=diagonal, dtype=bool).ravel()
         return np.arange(region.size) < region.freedom
 
     slopes = (chart.constrain(NUMPY, free + 1e-7 * np.eye(chart.freedom))[0] - values) / 1e-7

@@ -159,6 +159,10 @@ class Host(Backend):
         """One run of the host's NUTS: (draws, *start.shape)."""
         raise NotImplementedError
 
+    def checked(self, support: Any, value: Array) -> tuple[Array, Array]:
+        """Whether values are in a support, and values at which `log_prob` will not raise."""
+        return support.check(value), value
+
     def sample_from(self, distribution: Any, key: Key, count: int) -> Array:
         raise NotImplementedError
 

@@ -25,6 +25,7 @@ from fboost.targets import (
     is_extreme,
     is_log_density,
     model_target,
+    without_sentinels,
 )
 
 _MIN_SAMPLES = 100
@@ -104,7 +105,8 @@ def importance_sample(
     compiled, batch = host.compile(target.log_density), min(target.batch, count)
 
     def log_target(rows: Array) -> Array:
-        return in_batches(lambda part: host.on_numpy(compiled, part), rows, batch)
+        values = in_batches(lambda part: host.on_numpy(compiled, part), rows, batch)
+        return without_sentinels(values)
 
     proposal = fit.density
     if prior is not None:

@@ -54,14 +54,14 @@ class Interception:
         if self._mark in site:
             self._pending[id(site)] = site[self._mark]
 
-    def record(self, site: Any) -> bool:
-        """Call for every site, once it has its value. Whether it was a slot."""
+    def record(self, site: Any) -> None:
+        """Call for every site, once it has its value."""
         if (name := self._pending.pop(id(site), None)) is None:
-            return False
+            return
         if name in self.joint.values:
             # `do` has sent a copy ahead, which keeps the prior, and gives this one its own value.
             self.intervened.append(name)
-            return True
+            return
         self.joint.values[name] = site["value"]
         plates = len(self.joint.slots[name].batch_shape)
         for weight in (site.get("mask"), site.get("scale"), *masks_of(site.get("fn"))):
@@ -70,7 +70,6 @@ class Interception:
                     f"A handler outside masks or scales some entries of {name!r}, which a joint "
                     "prior cannot follow. Apply it to the observed sites alone."
                 )
-        return True
 
     def stop_if_complete(self) -> None:
         if self.as_guide and len(self.joint.values) == len(self.joint.layout.sites):

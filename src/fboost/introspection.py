@@ -13,7 +13,7 @@ import numpy as np
 
 from fboost.backend import Array
 from fboost.host import Host
-from fboost.inputs.supports import FittedSupport, innermost
+from fboost.inputs.supports import FittedSupport, has_bounds, innermost
 
 _WRAPPERS = "Independent", "ExpandedDistribution", "MaskedDistribution"
 _ANGLES = "VonMises", "SineBivariateVonMises", "SineSkewed"
@@ -73,7 +73,7 @@ def support_of(host: Host, distribution: Any) -> Any:
     ends = getattr(base, "lower_bound", -math.inf), getattr(base, "upper_bound", math.inf)
     if is_angle(inner.base_dist):
         ends = -math.pi, math.pi
-    elif not hasattr(base, "lower_bound") and not hasattr(base, "upper_bound"):
+    elif not has_bounds(base):
         return declared
     # Bounds that are traced cannot be read, and a transform that is not monotone has no sign.
     with suppress(TypeError, NotImplementedError):
@@ -109,10 +109,13 @@ def guarded(host: Host, distribution: Any) -> Any:
     ):
         return made
 
+    # A bound may be declared for each entry of an event.
+    loose_axes = (len(made.event_shape) - support.event_dim) * has_bounds(support)
+
     def log_prob(value: Array, *args: Any, **kwargs: Any) -> Array:
         on_numpy = np.isscalar(value) or isinstance(value, np.ndarray)
-        inside = support.check(host.xp.asarray(value) if on_numpy else value)
-        for _ in range(len(made.event_shape) - support.event_dim):
+        inside, value = host.checked(support, host.xp.asarray(value) if on_numpy else value)
+        for _ in range(loose_axes):
             inside = inside.all(-1)
         return host.xp.where(inside, plain(value, *args, **kwargs), -math.inf)
 

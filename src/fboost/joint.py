@@ -4,6 +4,7 @@ Each site gets a slot. Slots draw their parts of one joint draw, and all have lo
 but the last to be reached, which has that of the whole.
 """
 
+import copy
 import math
 from collections.abc import Callable
 from typing import Any
@@ -162,7 +163,7 @@ class GrownSlot(Slot):
     def sample(self, key: Key, shape: tuple[int, ...]) -> Array:
         old_key, new_key = self._host.split(key, 2)
         whole = (*shape, *self.event_shape)
-        prior = self._prior.expand(whole[: len(whole) - len(self._prior.event_shape)])
+        prior = copy.copy(self._prior).expand(whole[: len(whole) - len(self._prior.event_shape)])
         new = self._host.sample_from(prior, new_key, 1)[0]
         return self._with_new(super().sample(old_key, shape), new)
 

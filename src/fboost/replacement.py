@@ -20,7 +20,7 @@ from fboost.inputs.sites import (
     require_sites,
     survey,
 )
-from fboost.inputs.supports import innermost, read_support
+from fboost.inputs.supports import has_bounds, innermost, read_support
 from fboost.interception import Interception
 from fboost.introspection import support_of
 from fboost.joint import GrownSlot, Joint, Slot
@@ -122,7 +122,7 @@ class Replacement:
             count = int(np.prod(shape)) // expected[0].size
             expected = now = expected[:1] * count * (len(set(expected)) == 1)
         support = innermost(support_of(host, prior))
-        if hasattr(support, "lower_bound") or hasattr(support, "upper_bound"):
+        if has_bounds(support):
             # Bounds that are traced, or that outer plates have widened, cannot be read.
             with suppress(TypeError, ValueError, RuntimeError):
                 now = read_support(host, support, shape, name)

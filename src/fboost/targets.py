@@ -15,6 +15,8 @@ from fboost.introspection import guarded
 from fboost.space.layout import Layout, Site
 
 _BATCH_CELLS = 4_000_000  # of a model's largest site, over the rows that are evaluated at once
+# A sentinel has two significant digits, give or take the model's other terms, or is past the last.
+_LEAST_SENTINEL, _OTHER_TERMS, _DEEPEST = 1e8, 1e3, 1e30
 _HALF_TURN = float(np.float32(math.pi))  # a little over pi
 
 
@@ -86,7 +88,10 @@ def _log_density(
     for name, (_, value, distribution, mask, scale) in statements.items():
         if distribution is None or (weighted and mask is False):
             continue
-        term = guarded(host, distribution).log_prob(value)
+        try:
+            term = guarded(host, distribution).log_prob(value)
+        except NotImplementedError:
+            raise ValueError(f"{name!r} has no log_prob. Reparameterise it.") from None
         if weighted and not isinstance(mask, bool | None):
             term = xp.where(mask, term, 0.0)
         terms.append(term * scale if weighted and scale is not None else term)
@@ -146,6 +151,17 @@ def is_extreme(rows: Array) -> Array:
     """Rows whose squares leave float32, where a sound model may give NaN."""
     sizes = np.abs(rows)
     return (~(sizes < 1e18) | ((sizes > 0) & (sizes < 1e-18))).any(1)
+
+
+def without_sentinels(log_density: Array) -> Array:
+    """Minus infinity where a model has put a huge round number in its place.
+
+    A real log-density can be as low, far out in a vague prior, and tempering needs its slope.
+    """
+    depth = np.clip(-np.nan_to_num(log_density.astype(float)), 1, _DEEPEST)
+    unit = 10.0 ** np.floor(np.log10(depth) - 1)
+    is_round = np.abs(depth - unit * np.round(depth / unit)) < _OTHER_TERMS + 1e-6 * depth
+    return np.where(is_round & (depth > _LEAST_SENTINEL - _OTHER_TERMS), -np.inf, log_density)
 
 
 def in_batches(function: Callable[[Array], Any], rows: Array, batch: int) -> Any:

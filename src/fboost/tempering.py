@@ -20,7 +20,7 @@ from fboost.fitting.sample import (
 )
 from fboost.host import Host
 from fboost.space.chart import Chart
-from fboost.targets import Target, in_batches
+from fboost.targets import Target, in_batches, without_sentinels
 
 _KEPT_SHARE = 0.5  # of the effective size, from one temperature to the next
 _LANGEVIN_STEPS = 3
@@ -56,7 +56,7 @@ class Path:
         found = in_batches(
             lambda rows: self._host.on_numpy(self._log_target, rows), values, self._batch
         )
-        return np.where(found < np.inf, found, -np.inf).astype(float)
+        return np.where(found < np.inf, without_sentinels(found), -np.inf).astype(float)
 
     def ends(self, rows: Array) -> tuple[Array, Array]:
         """The start's log-density at standardised rows, and the target's log-ratio to it."""

@@ -10,11 +10,13 @@ import array_api_compat.torch
 import numpy as np
 import pyro
 import torch
+from pyro.distributions import constraints
 from pyro.infer import MCMC, NUTS
 
 from fboost.backend import Array, Key
 from fboost.host import Host, Run, not_yet_run
 from fboost.records import External, Record, find
+from fboost.space.vectors import TOLERANCE
 from pyro_fboost.model import PyroModel
 from pyro_fboost.precision import multiplies_coarsely, without_autocast
 from pyro_fboost.sampling import mended
@@ -99,6 +101,11 @@ class TorchHost(Host):
                     return torch.func.vmap(function)(rows)
                 except RuntimeError:
                     # So may the user's code, which then takes its rows in turn.
+                    if isinstance(rows, dict):
+                        rows = [
+                            dict(zip(rows, one, strict=True))
+                            for one in zip(*rows.values(), strict=True)
+                        ]
                     return torch.stack([function(row) for row in rows])
 
         return mapped
@@ -131,6 +138,19 @@ class TorchHost(Host):
         with self.seeded(seed), pyro.poutine.block(), with_autograd(), without_validation():
             mcmc.run()
         return mcmc.get_samples()["rows"]
+
+    def checked(self, support: Any, value: Array) -> tuple[Array, Array]:
+        if support not in (constraints.positive_definite, constraints.corr_matrix):
+            return super().checked(support, value)
+        # torch's own check of these branches on the values, which vmap forbids.
+        factor, faults = torch.linalg.cholesky_ex(value.detach())
+        scale = factor.square().sum(-1).sqrt()
+        uneven = (value - value.mT).abs() > TOLERANCE * scale[..., None] * scale[..., None, :]
+        inside = (faults == 0) & ~uneven.any(-1).any(-1)
+        if support is constraints.corr_matrix:
+            inside = inside & ((scale - 1).abs() < TOLERANCE).all(-1)
+        eye = torch.eye(value.shape[-1], dtype=value.dtype, device=value.device)
+        return inside, torch.where(inside[..., None, None], value, eye)
 
     def sample_from(self, distribution: Any, key: Key, count: int) -> Array:
         return mended(distribution).sample(torch.Size([count]))

@@ -1,5 +1,6 @@
 """Running a user's Pyro model for the core."""
 
+import copy
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, Self
@@ -13,6 +14,7 @@ from pyro.poutine.util import site_is_subsample
 
 from fboost.backend import Array, Key
 from fboost.host import Enough, Latent, Model, Statement, Trace
+from fboost.inputs.supports import unknown_support
 from fboost.introspection import unwrapped
 from pyro_fboost.precision import float_type
 from pyro_fboost.sampling import mended
@@ -50,7 +52,7 @@ class PyroModel(Model):
 
         def before(site: Any) -> None:
             value = value_of(site["name"], Latent(tuple(site["fn"].shape()), site["fn"]))
-            site["value"] = _any_value(site["fn"]) if value is None else _widened(value, site["fn"])
+            site["value"] = _any_value(site) if value is None else _widened(value, site["fn"])
 
         def after(site: Any) -> None:
             statements[site["name"]] = _statement(site)
@@ -62,7 +64,7 @@ class PyroModel(Model):
 
     def parents(self) -> dict[str, set[str]]:
         def fill(site: Any) -> None:
-            site["value"] = _any_value(site["fn"])
+            site["value"] = _any_value(site)
 
         model = _Sites(fill, lambda _: None)(self.function)
         with self.host.seeded(0), poutine.block(), without_validation():
@@ -74,9 +76,7 @@ class PyroModel(Model):
 
         def before(site: Any) -> None:
             value = values.get(site["name"])
-            site["value"] = (
-                _placeholder(site["fn"]) if value is None else _widened(value, site["fn"])
-            )
+            site["value"] = _placeholder(site) if value is None else _widened(value, site["fn"])
 
         def after(site: Any) -> None:
             statements[site["name"]] = _statement(site)
@@ -96,10 +96,10 @@ class PyroModel(Model):
     ) -> dict[str, Array]:
         """All at once if the model broadcasts, else one by one."""
         with torch.no_grad(), without_validation():
-            with suppress(RuntimeError, ValueError, IndexError):
+            with suppress(RuntimeError, ValueError, IndexError, AssertionError):
                 drawn, log_prior = self._draw_in_plate(shapes, count)
                 # A model that does not broadcast can run and yet mix up its draws.
-                exact = torch.func.vmap(self._log_prior)(drawn)
+                exact = self.host.vectorise(self._log_prior)(drawn)
                 if torch.allclose(log_prior, exact, rtol=1e-4, atol=1e-3):
                     return drawn
             runs = [self._draw(shapes)[0] for _ in range(count)]
@@ -122,7 +122,13 @@ class PyroModel(Model):
 
         def prepare(site: Any) -> None:
             before(site)
-            site["value"] = mended(site["fn"]).sample()
+            try:
+                site["value"] = mended(site["fn"]).sample()
+            except NotImplementedError:
+                raise ValueError(
+                    f"The prior of {site['name']!r} has no sampler. Pass base= to fit_target, and "
+                    "defensive=0 to importance_sample."
+                ) from None
 
         self._run(prepare, after)
         return drawn, distributions
@@ -136,7 +142,8 @@ class PyroModel(Model):
 
         def widen(site: Any) -> None:
             outer = torch.Size([count] + [1] * depth)
-            site["fn"] = site["fn"].expand(torch.broadcast_shapes(outer, site["fn"].batch_shape))
+            shape = torch.broadcast_shapes(outer, site["fn"].batch_shape)
+            site["fn"] = copy.copy(site["fn"]).expand(shape)  # which may work in place
 
         drawn, distributions = self._draw(shapes, widen)
         log_prior = sum(
@@ -159,17 +166,21 @@ def _widened(value: Array, distribution: Any) -> Array:
     return value.double() if float_type(distribution) == torch.float64 else value
 
 
-def _placeholder(distribution: Any) -> Array:
-    """A value in the support that needs no random draw."""
+def _placeholder(site: Any, fill: Callable[..., Array] = torch.zeros) -> Array:
+    """A value in the support, without a draw from the site's distribution."""
+    distribution = site["fn"]
     if distribution.support.is_discrete:
         return distribution.enumerate_support()[0]
-    transform = torch.distributions.biject_to(distribution.support)
-    shape = transform.inverse_shape(distribution.shape())
-    return transform(torch.zeros(shape, dtype=float_type(distribution)))
-
-
-def _any_value(distribution: Any) -> Array:
     try:
-        return distribution.sample()
+        transform = torch.distributions.biject_to(distribution.support)
+    except NotImplementedError:
+        raise unknown_support(repr(site["name"]), distribution.support) from None
+    shape = transform.inverse_shape(distribution.shape())
+    return transform(fill(shape, dtype=float_type(distribution)))
+
+
+def _any_value(site: Any) -> Array:
+    try:
+        return site["fn"].sample()
     except NotImplementedError:  # an improper prior
-        return _placeholder(distribution)
+        return _placeholder(site, torch.randn)

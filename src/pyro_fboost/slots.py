@@ -67,7 +67,7 @@ class _Replacing(Messenger):
     def _pyro_sample(self, site: Any) -> None:
         run, prior = self._run, site["fn"]
         if is_latent(site) and run.wants(site):
-            altered = torch.is_tensor(site["scale"]) or site["scale"] != 1
+            altered = bool(torch.as_tensor(site["scale"] != 1).any())
             slot = run.replace(site, prior.shape(), site["mask"], altered)
             site["fn"], site["mask"] = SlotDistribution(slot, float_type(prior)), None
         elif run.as_guide and site["is_observed"]:
@@ -77,8 +77,7 @@ class _Replacing(Messenger):
         run.follow(site)
 
     def _pyro_post_sample(self, site: Any) -> None:
-        if self._run.record(site) and isinstance(site["value"], int | float):
-            site["value"] = torch.tensor(float(site["value"]))
+        self._run.record(site)
 
 
 @contextmanager

@@ -18,6 +18,8 @@ from fboost.space.layout import ANGLE, Layout, Region, Site
 _RUNS = 8  # at different values, to see whether a support moves with them
 # The hosts' reparameterisers that sample one name and leave its prior, or a part, under another.
 _MOVED_PRIORS = (r"(.+)_unwrapped", r"\1_factor"), (r"(.+)_(?:split_\d+|updated)", r"\1")
+# Their draws have point masses, or their log_prob is a probability or is unnormalised.
+_NO_DENSITY = re.compile("Delta|Empirical|Hurdle|ZeroInflated|Censored|StraightThrough|MRF")
 
 
 class SiteFacts(NamedTuple):
@@ -43,10 +45,7 @@ class SiteFacts(NamedTuple):
         return self.drawable and not self.is_conditional
 
     def regions(self, model: Model, name: str) -> tuple[Region, ...]:
-        if kind_of(unwrapped(self.distribution)) == "Delta":
-            raise ValueError(
-                f"{name!r} is a point mass, so it has no density. Make it deterministic."
-            )
+        require_density(name, self.distribution)
         return (ANGLE,) * math.prod(self.shape) if self.is_angle else self.bounds(model, name)
 
     def bounds(self, model: Model, name: str) -> tuple[Region, ...]:
@@ -164,6 +163,14 @@ def _is_factor(host: Host, name: str, traces: Sequence[Trace]) -> bool:
             host.to_numpy(first.value), host.to_numpy(last), equal_nan=True
         )
     return False
+
+
+def require_density(name: str, distribution: Any) -> None:
+    if _NO_DENSITY.search(kind := kind_of(unwrapped(distribution))):
+        raise ValueError(
+            f"{name!r} has the prior {kind}, whose log_prob is not a density of its draws. Leave "
+            "it out with sites=[...], or build it from continuous sites."
+        )
 
 
 def as_draws(name: str, values: Array, shape: tuple[int, ...]) -> Array:

@@ -34,6 +34,10 @@ def innermost(support: Any) -> Any:
     return innermost(support.base_constraint) if hasattr(support, "base_constraint") else support
 
 
+def has_bounds(support: Any) -> bool:
+    return hasattr(support, "lower_bound") or hasattr(support, "upper_bound")
+
+
 def read_support(host: Host, support: Any, shape: tuple[int, ...], what: str) -> tuple[Region, ...]:
     """The regions that cover one value of this shape."""
     size = math.prod(shape)
@@ -56,10 +60,15 @@ def read_support(host: Host, support: Any, shape: tuple[int, ...], what: str) ->
         )
     kind = type(support).__name__
     if kind in _VECTOR_KINDS:
-        return _read_vectors(_VECTOR_KINDS[kind], support.event_dim, shape, what)
-    if kind == "_Real" or hasattr(support, "lower_bound") or hasattr(support, "upper_bound"):
+        # Pyro's positive ordered vectors claim to be scalars.
+        return _read_vectors(_VECTOR_KINDS[kind], max(support.event_dim, 1), shape, what)
+    if kind == "_Real" or has_bounds(support):
         return _read_bounds(host, support, shape, what)
-    raise ValueError(
+    raise unknown_support(what, support)
+
+
+def unknown_support(what: str, support: Any) -> ValueError:
+    return ValueError(
         f"{what} has the support {support}, which cannot be fitted. Supports can be real, "
         "bounded, periodic, simplex, ordered, zero-sum, or correlation or covariance matrices or "
         "their Cholesky factors: declare one of those, or leave the site out."

@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import field, replace
+from itertools import accumulate
+from operator import mul
 from typing import Self
 
 import numpy as np
@@ -60,7 +62,8 @@ class Frame(Record):
             return 0
         if len(self.chart.blocks) > 1 or not isinstance(block, Vectors):
             return len(self.shape)
-        return int((np.cumprod(self.shape[::-1]) < block.anchor.shape[1]).sum()) + 1
+        sizes = accumulate(self.shape[::-1], mul)
+        return 1 + sum(size < int(block.anchor.shape[1]) for size in sizes)
 
     def free_event_dim(self, event_dim: int) -> int:
         return event_dim + len(self.free_shape) - len(self.shape)
