@@ -47,7 +47,8 @@ def test_every_format_keeps_opening(host, version):
 
 def test_the_committed_files_hold_every_kind_of_record():
     text = b"".join(np.load(path)["manifest"].item() for path in DATA.glob("*.fboost")).decode()
-    abstract = {"Constant", "Density", "Classifiers", "Block", "Vectors", "Warp"}
+    abstract = {"Constant", "Density", "Classifiers", "Block", "Vectors", "_Scaled", "Warp"}
+    abstract.add("Conditional")  # which is made from a fit when it is needed
     assert [name for name in Record.kinds if f'"{name}"' not in text and name not in abstract] == []
 
 
