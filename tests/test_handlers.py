@@ -128,6 +128,26 @@ def test_a_reparameteriser_outside_leaves_the_density_alone(host, name):
     assert getattr(model, "msngr", model).config is config
 
 
+@pytest.mark.parametrize("centred", [0.0, 0.4, "transform"])
+def test_decentring_outside_keeps_the_models_own_location_and_scale(host, centred):
+    def funnel():
+        a, dist = host.ppl.sample("a", host.dist.Normal(0.0, 1.0)), host.dist
+        shift = dist.transforms.AffineTransform(a, host.xp.exp(a))
+        moved = dist.TransformedDistribution(dist.Normal(0.0, 1.0), shift)
+        host.ppl.sample("b", moved if centred == "transform" else dist.Normal(a, host.xp.exp(a)))
+
+    if centred == "transform":
+        name, config, kept = "b_base", {"b": host.reparam.TransformReparam()}, 0
+    else:
+        name, config, kept = "b_decentered", {"b": host.reparam.LocScaleReparam(centred)}, centred
+    model = host.handlers.reparam(correlated(host).as_prior(funnel), config)
+    stretch = np.exp(0.5 * (1 - kept))
+    exact = PAIR.logpdf([0.5, 0.5 + stretch * (0.3 - kept * 0.5)]) + np.log(stretch)
+    assert host.log_joint(model, {"a": 0.5, name: 0.3}) == pytest.approx(exact, abs=0.03)
+    found = host.predictive(model, 500)
+    assert np.corrcoef(*(host.numpy(found[one]).ravel() for one in "ab"))[0, 1] > 0.87
+
+
 def neutra(host, model):
     guide = host.autoguide.AutoDiagonalNormal(model)
     if host.name == "pyro":

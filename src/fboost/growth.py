@@ -11,7 +11,7 @@ from fboost.fit import Fit
 from fboost.fitting.sample import Sample
 from fboost.host import Host
 from fboost.inputs.sites import changed_shape
-from fboost.introspection import is_proper, kind_of, unwrapped
+from fboost.introspection import is_proper, joint_of, kind_of
 from fboost.space.chart import Chart
 from fboost.space.frame import Frame
 from fboost.space.layout import Region, Site
@@ -26,8 +26,7 @@ def by_entry(site: Site, shape: tuple[int, ...], prior: Any) -> Any:
     rank = len(shape) - len(prior.event_shape)
     if len(shape) != len(site.shape) or any(np.less(shape, site.shape)):
         raise changed_shape(site.name, site.shape, shape)
-    joint = hasattr(unwrapped(prior), "joint")
-    if joint or shape[rank:] != site.shape[rank:] or not is_proper(prior):
+    if joint_of(prior) or shape[rank:] != site.shape[rank:] or not is_proper(prior):
         raise ValueError(
             f"{site.name!r} has grown from {site.shape} to {shape}, but its new entries have no "
             "proper prior of their own. Sample them in a plate of the original model, or leave "

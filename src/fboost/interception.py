@@ -4,17 +4,12 @@ The hosts' messages are dicts with the same keys. Handlers further out may renam
 make it deterministic, so a site is followed by its message and not by its name.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from fboost.host import Enough, Latent
-from fboost.introspection import masks_of, unwrapped
+from fboost.introspection import masks_of
 from fboost.joint import Joint, Slot
-
-# The hosts' reparameterisers that need no more of a distribution than its log_prob and support.
-_GENERAL = {"NeuTraReparam", "StructuredReparam", "UnitJacobianReparam", "ExplicitReparam"}
 
 
 class Interception:
@@ -45,7 +40,9 @@ class Interception:
                 "joint prior cannot follow. Leave it out with sites=[...]."
             )
         assert self._slot_for is not None
-        return self.joint.add(self._slot_for(self.joint, name, Latent(shape, site["fn"])))
+        slot = self.joint.add(self._slot_for(self.joint, name, Latent(shape, site["fn"])))
+        slot.replaced = site["fn"]
+        return slot
 
     def follow(self, site: Any) -> None:
         """Call for every sample site, on its way out."""
@@ -78,30 +75,6 @@ class Interception:
 
 def _varies(weight: Any, plates: int) -> bool:
     return any(size > 1 for size in getattr(weight, "shape", ())[-plates:])
-
-
-@contextmanager
-def sparing_slots(handlers: Sequence[Any]) -> Iterator[None]:
-    """Have reparam handlers pass over slots where they would need the original prior's family.
-
-    That changes no density, and a slot's bijection already suits the fit.
-    """
-    configs = [handler.config for handler in handlers]
-    try:
-        for handler, config in zip(handlers, configs, strict=True):
-            handler.config = partial(_reparameteriser, config)
-        yield
-    finally:
-        for handler, config in zip(handlers, configs, strict=True):
-            handler.config = config
-
-
-def _reparameteriser(config: Any, site: Any) -> Any:
-    chosen = config.get(site["name"]) if isinstance(config, Mapping) else config(site)
-    if chosen is None or not hasattr(unwrapped(site["fn"]), "joint"):
-        return chosen
-    own = type(chosen).__module__.split(".")[0] not in ("pyro", "numpyro")
-    return chosen if own or _GENERAL & {kind.__name__ for kind in type(chosen).__mro__} else None
 
 
 def foreseen(handlers: Sequence[Callable[[Any], None]], site: dict[str, Any]) -> Any:

@@ -47,6 +47,13 @@ def is_proper(distribution: Any) -> bool:
     return True
 
 
+def joint_of(distribution: Any) -> Any:
+    """The joint prior of which this is a slot, perhaps wrapped or reparameterised, or None."""
+    if distribution is None or hasattr(distribution, "joint"):
+        return getattr(distribution, "joint", None)
+    return joint_of(getattr(distribution, "base_dist", None))
+
+
 def is_angle(distribution: Any) -> bool:
     """torch declares these real, where their density repeats for ever."""
     inner = unwrapped(distribution)

@@ -105,6 +105,7 @@ class Slot:
         self.frame = grown.frame if grown else joint.distribution._fit.site_frames[index]
         own_rank = len(self.site.shape) - event_dim
         self.batch_shape, self.event_shape = self.site.shape[:own_rank], self.site.shape[own_rank:]
+        self.replaced: Any = None  # the model's own prior, if it had one
         self._is_last = len(joint.slots) == len(joint.layout.sites) - 1
 
     def fitted(self, value: Any) -> Array:

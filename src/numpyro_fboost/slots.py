@@ -7,12 +7,13 @@ from typing import Any
 import jax.numpy as jnp
 import numpyro
 from numpyro import handlers
-from numpyro.distributions import Distribution
+from numpyro.distributions import Distribution, TransformedDistribution, transforms
 from numpyro.primitives import _PYRO_STACK, Messenger
 
 from fboost.backend import Array, Key
-from fboost.interception import Interception, foreseen, sparing_slots
+from fboost.interception import Interception, foreseen
 from fboost.joint import Slot
+from fboost.reparam import adapted
 from numpyro_fboost.model import is_latent
 from numpyro_fboost.support import Support
 
@@ -69,6 +70,15 @@ class _Replacing(Messenger):
         self._run.stop_if_complete()
 
 
+def _pull_back(suffix: str, steps: list[Any]) -> Any:
+    def reparameterise(name: str, slot: Distribution, _: Any) -> tuple[None, Array]:
+        transform = transforms.ComposeTransform(steps)
+        free = numpyro.sample(f"{name}_{suffix}", TransformedDistribution(slot, transform.inv))
+        return None, transform(free)
+
+    return reparameterise
+
+
 @contextmanager
 def intercepting(run: Interception) -> Iterator[None]:
     fixing = [one.process_message for one in _PYRO_STACK[::-1] if isinstance(one, _FIXING)]
@@ -79,5 +89,5 @@ def intercepting(run: Interception) -> Iterator[None]:
 
     run.joint.foresee, run.joint.is_predicting = foresee, lambda: numpyro.get_mask() is False
     reparams = [one for one in _PYRO_STACK if isinstance(one, handlers.reparam)]
-    with sparing_slots(reparams), _Replacing(run):
+    with adapted(reparams, _pull_back, transforms.AffineTransform), _Replacing(run):
         yield

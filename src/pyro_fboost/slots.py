@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
+import pyro
 import torch
 from pyro import poutine
 from pyro.contrib.autoname.scoping import ScopeMessenger
-from pyro.distributions import TorchDistribution
+from pyro.distributions import Delta, TorchDistribution, TransformedDistribution, transforms
+from pyro.infer.reparam.reparam import Reparam
 from pyro.poutine.block_messenger import BlockMessenger
 from pyro.poutine.condition_messenger import ConditionMessenger
 from pyro.poutine.messenger import Messenger
@@ -15,8 +17,9 @@ from pyro.poutine.reparam_messenger import ReparamMessenger
 from pyro.poutine.replay_messenger import ReplayMessenger
 from pyro.poutine.runtime import _PYRO_STACK
 
-from fboost.interception import Interception, foreseen, sparing_slots
+from fboost.interception import Interception, foreseen
 from fboost.joint import Slot
+from fboost.reparam import adapted
 from pyro_fboost.model import is_latent
 from pyro_fboost.precision import float_type
 from pyro_fboost.support import Support
@@ -80,6 +83,24 @@ class _Replacing(Messenger):
         self._run.record(site)
 
 
+class _PullBack(Reparam):
+    def __init__(self, suffix: str, steps: list[Any]) -> None:
+        self._suffix, self._transform = suffix, transforms.ComposeTransform(steps)
+
+    def apply(self, site: Any) -> Any:
+        # A value here is a start, which the new site takes over.
+        slot, value, back = site["fn"], site["value"], self._transform.inv
+        free = pyro.sample(
+            f"{site['name']}_{self._suffix}",
+            TransformedDistribution(slot, back),
+            obs=None if value is None else back(value),
+            infer={"is_observed": False},
+        )
+        value = self._transform(free) if value is None else value
+        fixed = Delta(value, event_dim=slot.event_dim).mask(False)
+        return {"fn": fixed, "value": value, "is_observed": True}
+
+
 @contextmanager
 def intercepting(run: Interception) -> Iterator[None]:
     fixing = [one._process_message for one in _PYRO_STACK[::-1] if isinstance(one, _FIXING)]
@@ -90,5 +111,5 @@ def intercepting(run: Interception) -> Iterator[None]:
 
     run.joint.foresee, run.joint.is_predicting = foresee, lambda: poutine.get_mask() is False
     reparams = [one for one in _PYRO_STACK if isinstance(one, ReparamMessenger)]
-    with sparing_slots(reparams), _Replacing(run):
+    with adapted(reparams, _PullBack, transforms.AffineTransform), _Replacing(run):
         yield

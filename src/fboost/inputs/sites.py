@@ -12,7 +12,15 @@ import numpy as np
 from fboost.backend import Array
 from fboost.host import Host, Latent, Model, Statement, Trace
 from fboost.inputs.supports import read_support
-from fboost.introspection import is_angle, is_proper, kind_of, masks_of, support_of, unwrapped
+from fboost.introspection import (
+    is_angle,
+    is_proper,
+    joint_of,
+    kind_of,
+    masks_of,
+    support_of,
+    unwrapped,
+)
 from fboost.space.layout import ANGLE, Layout, Region, Site
 
 _RUNS = 8  # at different values, to see whether a support moves with them
@@ -76,7 +84,7 @@ class Survey(NamedTuple):
 
     def earlier_fit(self, name: str) -> str:
         """The fingerprint of the fit that is this latent site's prior, if one is."""
-        joint = getattr(unwrapped(self.latents[name].distribution), "joint", None)
+        joint = joint_of(self.latents[name].distribution)
         return joint.original._numpy_fit().fingerprint() if joint else ""
 
     def earlier_fits(self) -> str:
@@ -126,7 +134,7 @@ def _facts(host: Host, name: str, traces: Sequence[Trace], factors: Collection[s
     distribution, factor = statements[name].distribution, _prior_factor(name, factors)
 
     def prior_of(other: str) -> Any:
-        joint = getattr(unwrapped(statements[other].distribution), "joint", None)
+        joint = joint_of(statements[other].distribution)
         return joint or _prior_factor(other, factors) or other
 
     sharing = [other for other in statements if prior_of(other) == prior_of(name)]
