@@ -14,7 +14,7 @@ test-slow: .venv/installed
 
 # The quick tests, on the oldest versions that pyproject.toml allows. Their warnings are not ours.
 test-lowest: .venv-lowest/installed
-	.venv-lowest/bin/pytest -n 2 --dist worksteal -W ignore::DeprecationWarning
+	.venv-lowest/bin/pytest -n 2 --dist worksteal -W ignore::DeprecationWarning -W ignore::FutureWarning
 
 lint: .venv/installed
 	.venv/bin/ruff check .

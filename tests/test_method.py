@@ -135,6 +135,7 @@ def _flow(host):
 
         host.xp.manual_seed(0)
         return zuko.flows.MAF(2, transforms=1, hidden_features=(8,))()
+    pytest.importorskip("numpyro", "0.20", reason="flowjax's bridge needs it")
     from flowjax.distributions import Normal
     from flowjax.experimental.numpyro import distribution_to_numpyro
     from flowjax.flows import masked_autoregressive_flow

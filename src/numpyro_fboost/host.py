@@ -100,7 +100,9 @@ class JaxHost(Host):
         return nullcontext(jax.random.key(seed))
 
     def eagerly(self) -> AbstractContextManager[Any]:
-        return jax.ensure_compile_time_eval()
+        # Only where it is needed, since older jax cannot run every loop in it.
+        tracing = self.is_traced(jnp.zeros(()) + 0)
+        return jax.ensure_compile_time_eval() if tracing else nullcontext()
 
     def round_size(self, count: int) -> int:
         return CHUNK_ROWS if count <= CHUNK_ROWS else 1 << max(13, (count - 1).bit_length())

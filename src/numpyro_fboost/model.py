@@ -58,7 +58,7 @@ class NumPyroModel(Model):
             value = value_of(site["name"], latent)
             return _any_value(latent, rng) if value is None else value
 
-        with jax.ensure_compile_time_eval():
+        with self.host.eagerly():
             sites = self._run(jax.random.key(seed), fill)
         # Only the finished trace has the whole shape of a site inside `scan`.
         plates = [site for site in sites.values() if site["type"] == "plate"]
