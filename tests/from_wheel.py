@@ -31,6 +31,8 @@ rows = funnel(3000, 2)[0]
 q = host.Boosted.fit({"level": rows[:, 0], "x": rows[:, 1]}, model=model)
 assert abs(host.api.importance_sample(model, q, 10_000).log_evidence) < 0.02
 assert set(host.mcmc(q.as_prior(model), draws=20, warmup=20).get_samples()) == {"level", "x"}
+top = host.Boosted.fit({"level": rows[:, 0]}).as_prior(model)  # which needs each site's parents
+assert set(host.predictive(top, 5)) == {"level", "x"}
 with tempfile.TemporaryDirectory() as folder:
     q.save(Path(folder, "q.fboost"))
     loaded = host.Boosted.load(Path(folder, "q.fboost"))

@@ -150,7 +150,7 @@ class NumPyro:
     def float64(self):
         import jax.experimental
 
-        return (getattr(jax, "enable_x64", None) or jax.experimental.enable_x64)(True)
+        return (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True)
 
     def __reduce__(self):
         return type(self), ()

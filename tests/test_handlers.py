@@ -170,6 +170,16 @@ def test_neutra_works_outside_and_is_refused_inside(host):
         host.log_joint(correlated(host).as_prior(inside), {name: [0, 0]})
 
 
+def test_a_structured_reparameteriser_inside_is_refused(pyro_host):
+    host, plain = pyro_host, functools.partial(pair, pyro_host)
+    guide = host.autoguide.AutoStructured(plain)
+    guide()
+    inside = host.reparam.StructuredReparam(guide).reparam(plain)
+    q = host.Boosted.fit(dict(zip(["a_aux", "b_aux"], PAIR.rvs(99, 0).T[..., None], strict=True)))
+    with pytest.raises(ValueError, match="mean nothing without the guide"):
+        host.predictive(q.as_prior(inside), 2, parallel=False)
+
+
 def test_a_reparameteriser_inside_is_fitted_by_its_own_site(host):
     model = host.handlers.reparam(
         functools.partial(vector, host), {"x": host.reparam.LocScaleReparam(0.0)}
@@ -290,6 +300,12 @@ def test_new_groups_take_the_models_prior_beside_the_fitted_ones(host, in_plate)
     exact = stats.norm.logpdf([5.2, *logs], [5, 4, 6, 5.2], [0.3, 0.2, 0.2, 0.5]).sum() - logs.sum()
     found = host.log_joint(model, {"mu": 5.2, "theta": np.exp(logs)}, host, 3, False)
     assert found == pytest.approx(exact, abs=0.05)
+
+
+def test_a_guide_proposes_new_groups_from_their_prior(host):
+    guide = functools.partial(two_groups(host).as_guide(groups), host, 3, True, host.array([1] * 3))
+    logs = np.log(host.numpy(host.predictive(guide, 1000)["theta"])).reshape(1000, 3)
+    np.testing.assert_allclose(logs.std(0), [0.2, 0.2, 0.583], rtol=0.1)
 
 
 def test_nuts_over_old_and_new_groups_gives_the_conjugate_posterior(host):

@@ -150,6 +150,18 @@ def test_half_cauchy_scales_send_no_draws_far_past_the_rows(pyro_host):
     assert ((ratios > 0.5) & (ratios < 2)).all()
 
 
+@pytest.mark.parametrize(
+    ("law", "count", "seed"), [(stats.gamma(4), 4000, 0), (stats.lognorm(0.7), 500, 4)]
+)
+def test_a_positive_column_has_no_wall_past_its_last_row(pyro_host, law, count, seed):
+    rng, constraints = np.random.default_rng(seed), pyro_host.constraints
+    rows = np.column_stack([law.rvs(count, random_state=rng), rng.beta(6, 3, count)])
+    q = pyro_host.Boosted.fit(rows, support=[constraints.positive, constraints.unit_interval])
+    far = law.isf(0.04 / count)
+    exact = law.logpdf(far) + stats.beta.logpdf(0.67, 6, 3)
+    assert log_prob(pyro_host, q, [far, 0.67]) == pytest.approx(exact, abs=5)
+
+
 def test_a_hierarchy_with_no_bounds_declared_keeps_its_sds(pyro_host):
     rng = np.random.default_rng(0)
     scale = rng.gamma(1.5, size=(2000, 1))

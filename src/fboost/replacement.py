@@ -157,15 +157,16 @@ def _require_absorbed(distribution: Any, found: Survey) -> None:
             )
 
 
+def _belongs_to_a_guide(name: str, found: Survey) -> bool:
+    """As the new sites of NeuTraReparam and StructuredReparam do."""
+    if name.endswith("_shared_latent"):
+        return not found.latents[name].drawable
+    return name.endswith("_aux") and name.removesuffix("_aux") in found.factors
+
+
 def _prior_factors(found: Survey, names: Sequence[str], stated: Sequence[str] | None) -> list[str]:
     """The factors that belong to the priors of these sites, and must go with them."""
-    if tied := [
-        name
-        for name in names
-        if name.endswith(("_shared_latent", "_aux"))
-        and found.deterministic
-        and not found.latents[name].drawable
-    ]:
+    if tied := [name for name in names if _belongs_to_a_guide(name, found)]:
         raise ValueError(
             f"{tied} mean nothing without the guide of their reparam handler. Fit the model's own "
             f"sites, with sites={list(found.deterministic)}, and put the handler outside: "

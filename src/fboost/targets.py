@@ -10,7 +10,7 @@ import numpy as np
 from fboost.backend import Array, Key
 from fboost.densities.foreign import Source
 from fboost.host import Host, Model, Statement
-from fboost.inputs.sites import Survey
+from fboost.inputs.sites import Survey, require_density
 from fboost.introspection import guarded
 from fboost.space.layout import Layout, Site
 
@@ -68,6 +68,8 @@ def model_target(model: Model, layout: Layout, found: Survey) -> Target:
             "The model subsamples its data, so its density is only an estimate. Leave out "
             "subsample_size."
         )
+    for name, facts in found.latents.items():
+        require_density(name, facts.distribution)
 
     def at(row: Array) -> Array:
         statements = model.at(layout.unflatten(row))

@@ -10,6 +10,7 @@ from fboost.inputs.supports import FittedSupport
 from fboost.space.frame import Frame
 from fboost.space.layout import Region
 from numpyro_fboost.host import JaxHost
+from numpyro_fboost.programs import precise
 
 
 class Support(constraints.Constraint, FittedSupport):
@@ -23,7 +24,7 @@ class Support(constraints.Constraint, FittedSupport):
         return JaxHost.of(self.frame.colourer)
 
     def __call__(self, x: Array) -> Array:
-        inside = self.frame.contains(self.host, self.host.as_value(x))
+        inside = precise(self.frame.contains)(self.host, self.host.as_value(x))
         return self.frame.over_plates(self.host, inside, self.event_dim)
 
     def feasible_like(self, prototype: Array) -> Array:

@@ -8,6 +8,7 @@ from fboost.densities.splines import Knees
 from fboost.densities.warped import through
 from fboost.fitting.sample import Sample, draw, log_prob, single
 from fboost.fitting.univariate import Column
+from fboost.records import find
 from fboost.space.chart import Chart
 
 _DRAWS, _DRAWN_CELLS = 65_536, 2_000_000
@@ -23,6 +24,9 @@ _STRAY_RISE = 3.0  # to spare, for draws farther than any that were seen
 # Where knees are tried, in the same distances, and the most rise there for the variance.
 _PLACES = (2.0, 18), (1.4, 3), (1.0, 2)
 _INNER_ROWS, _INNER_RISE = 8, 1  # the last resort: a gentle knee, with this many rows past it
+# The next posterior may land just past a knee, so its slope grows e-fold in no less than this: in
+# standard units, and in those of a logarithm.
+_LEAST_LENGTH, _LEAST_LOG_LENGTH = 1.0, 0.5
 _NEGLIGIBLE_LOSS = 0.002  # nats a row
 
 
@@ -41,6 +45,9 @@ def held_in_range(
     tails = _Tails(chart, sample, drawn, trusted)
     for distance, most in _PLACES:
         tails.try_knees(tails.places(distance), most)
+        if find(density, Knees):
+            # Bounded columns have one at their last rows, and a second near it would make a wall.
+            tails.unsettled &= chart.heavy[chart.unbounded_columns()[0]]
     outer = tails.around(density)
     if not tails.unsettled.any():
         return outer
@@ -80,9 +87,8 @@ class _Tails:
         low, lower, higher, high = sample.quantiles(
             [2 / size, 8 / size, 1 - 8 / size, 1 - 2 / size]
         )
-        self._lengths = (
-            np.maximum([lower - low, high - higher], 1e-3 * np.ptp(self._ends, axis=0)) / 2
-        )
+        least = np.where(chart.heavy, _LEAST_LENGTH, _LEAST_LOG_LENGTH / chart.scale)
+        self._lengths = np.maximum(np.array([lower - low, high - higher]) / 2, least)
         places = self.places(_STRAY)
         self._knees = {
             int(at): (

@@ -34,8 +34,14 @@ class Columns:
         name = name.strip()
         return [name] if name and name in self._columns else list(self._arrays.get(name, ()))
 
+    def _empty_rows_of(self, name: str) -> Array:
+        try:
+            return empty_rows(self._host, name, self._columns[name])
+        except ValueError:  # ragged, which matters only if it is to be fitted
+            return np.zeros(0, bool)
+
     def _is_empty(self, name: str) -> bool:
-        empty = empty_rows(self._host, name, self._columns[name])
+        empty = self._empty_rows_of(name)
         return bool(empty.size and empty.all())
 
     def floats(self, names: Sequence[str]) -> dict[str, Array]:
@@ -69,9 +75,10 @@ class Columns:
 
     def empty_rows(self) -> Array:
         """Which rows hold nothing at all. In a lone column, a gap is a missing value instead."""
-        masks = [empty_rows(self._host, name, self._columns[name]) for name in self._filled]
-        lone = len(masks) == 1 and np.ndim(self._columns[self._filled[0]]) < 2
-        if lone or len({len(mask) for mask in masks}) != 1:
+        masks = list(map(self._empty_rows_of, self._filled))
+        if len({len(mask) for mask in masks}) != 1 or (
+            len(masks) == 1 and np.ndim(self._columns[self._filled[0]]) < 2
+        ):
             return np.zeros(0, bool)
         return reduce(np.logical_and, masks)
 

@@ -53,7 +53,6 @@ class SiteFacts(NamedTuple):
         return self.drawable and not self.is_conditional
 
     def regions(self, model: Model, name: str) -> tuple[Region, ...]:
-        require_density(name, self.distribution)
         return (ANGLE,) * math.prod(self.shape) if self.is_angle else self.bounds(model, name)
 
     def bounds(self, model: Model, name: str) -> tuple[Region, ...]:
@@ -176,8 +175,8 @@ def _is_factor(host: Host, name: str, traces: Sequence[Trace]) -> bool:
 def require_density(name: str, distribution: Any) -> None:
     if _NO_DENSITY.search(kind := kind_of(unwrapped(distribution))):
         raise ValueError(
-            f"{name!r} has the prior {kind}, whose log_prob is not a density of its draws. Leave "
-            "it out with sites=[...], or build it from continuous sites."
+            f"{name!r} has the prior {kind}, whose log_prob is not a density of its draws. Build "
+            "it from continuous sites, or sum it out of the model."
         )
 
 
@@ -229,7 +228,10 @@ def require_shapes(layout: Layout, found: Survey) -> None:
 def require_measure(model: Model, site: Site, found: Survey) -> None:
     """Densities on a simplex and around it, say, have different units."""
     support = found.latents[site.name].supports[0]
-    own = read_support(model.host, support, site.shape, repr(site.name))
+    try:
+        own = read_support(model.host, support, site.shape, repr(site.name))
+    except ValueError:  # no kind that we know, so the model's own check must serve
+        return
     if sum(one.freedom for one in own) != sum(one.freedom for one in site.regions):
         raise ValueError(
             f"{site.name!r} lies on {own[0]} in the model, but on {site.regions[0]} in the fit. "
