@@ -74,6 +74,7 @@ def test_a_narrow_prior_far_from_zero_gives_the_conjugate_posterior(host, fitted
     np.testing.assert_allclose(theta.std(0), noise / 2**0.5, rtol=0.15)
 
 
+@pytest.mark.slow
 def test_a_learned_gamma_prior_gives_the_conjugate_posterior(host):
     rows = np.random.default_rng(0).gamma(3, 0.5, 6000)
     q = host.Boosted.fit(rows, support=host.constraints.positive, base="gaussian")
@@ -137,6 +138,7 @@ def test_pickling_and_copying(host, fitted, name):
         assert twin.report == q.report
 
 
+@pytest.mark.slow
 def test_pickling_under_spawn(host, fitted):
     q = fitted("modes")
     with multiprocessing.get_context("spawn").Pool(1) as pool:

@@ -145,6 +145,7 @@ def test_moments_that_may_not_exist_are_not_invented(host):
         _ = q.mean
 
 
+@pytest.mark.slow
 def test_a_classifier_cannot_hide_mass_where_no_negative_lands(host):
     """From one Gaussian, far modes in 6-D once scored well only because Z was underestimated."""
     rng = np.random.default_rng(1)

@@ -33,6 +33,7 @@ def test_links_in_the_docs_lead_somewhere():
     assert [link for link in links if not link.exists()] == []
 
 
+@pytest.mark.slow
 def test_eight_schools_carried_to_new_ones():
     import eight_schools
 
@@ -56,6 +57,7 @@ def test_the_particle_filter_agrees_with_the_kalman_filter():
     assert particle_filter.main() < 0.1
 
 
+@pytest.mark.slow
 def test_tempered_smc():
     import tempered_smc
 

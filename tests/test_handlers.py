@@ -53,6 +53,13 @@ def test_evidence_and_draws_with_one_site_fixed_to_a_float(host, fixed, free):
     assert (drawn.mean(), drawn.std()) == pytest.approx((1.8, np.sqrt(0.19)), abs=0.04)
 
 
+def test_a_vector_site_fixed_to_one_float(host):
+    rows = np.random.default_rng(0).normal(size=(20_000, 3))
+    q = host.Boosted.fit({"x": rows[:, :2], "b": rows[:, 2]})
+    found = host.log_joint(host.handlers.condition(q.sample_sites, {"x": 0.5}), {"b": 1.0})
+    assert found == pytest.approx(stats.norm.logpdf([0.5, 0.5, 1]).sum(), abs=0.04)
+
+
 def test_each_forward_draw_follows_its_own_fixed_value(host):
     a = np.repeat([-1.0, 0.5, 3.5], 400)
     found = host.predictive(replaced(host, curved(host)), 0, posterior={"a": host.array(a)})

@@ -29,6 +29,7 @@ class Quadratic:
         )
 
 
+@pytest.mark.slow
 def test_the_papers_ring_from_a_far_base(host):
     base = host.dist.Normal(host.array([0, 0]), 1.0).to_event(1)
     q = host.Boosted.fit(Ring.draw(500), base=base, rounds=6)
@@ -110,6 +111,7 @@ def test_the_bound_on_rounds_needs_its_scale_condition():
     assert (fboost.theory_step(-0.1, 2), fboost.theory_step(1.0, 2)) == (0, 1)
 
 
+@pytest.mark.slow
 def test_negatives_by_nuts(host):
     q = host.Boosted.fit(TwoModes.draw(2000), base="gaussian", sampler="nuts", rounds=2, step=0.6)
     assert len(q.report.rounds) == 2
@@ -165,6 +167,7 @@ def _autoguide(host):
 
 
 @pytest.mark.parametrize("make", [_flow, _mixture, _autoguide])
+@pytest.mark.slow
 def test_any_base(host, make):
     base, rows = make(host), Ring.draw(1000) / 3
     q = host.Boosted.fit(rows, base=base, rounds=1)

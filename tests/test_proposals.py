@@ -45,6 +45,7 @@ def test_evidence_and_posterior(host):
     assert 0 < q.report.model_evaluations < 500_000
 
 
+@pytest.mark.slow
 def test_the_standard_error_covers_the_truth_as_often_as_it_claims(pyro_host):
     host, rng = pyro_host, np.random.default_rng(0)
     model, args, _ = solved(host)

@@ -57,6 +57,7 @@ def test_covariance_matrices_and_their_factors(host, kind):
     assert log_prob(host, q, [[1, 2, 0], [2, 1, 0], [0, 0, 1]]) == -np.inf
 
 
+@pytest.mark.slow
 def test_a_correlation_matrix_as_a_prior_under_nuts(host):
     """Each correlation of LKJ(3, 2) is a Beta(2.5, 2.5) on [-1, 1]."""
     covariances = stats.wishart(6, np.eye(3)).rvs(3000, 0)

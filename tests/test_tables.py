@@ -101,7 +101,7 @@ def test_indexes_and_empty_cells_are_not_draws(pyro_host, read):
 
 def test_what_only_looks_like_an_index_or_an_empty_row_is_kept(pyro_host):
     fit, counts = pyro_host.Boosted.fit, np.random.default_rng(0).poisson(9, 300)
-    assert fit({"index": counts, "X": ROWS[:, 0]}).names == ["index", "X"]
+    assert fit({"index": counts, "X": np.arange(300) % 30}).names == ["index", "X"]
     assert fit({"a": ROWS[:, 0], "ragged": [[1], [2, 3]], "note": "x"}, sites="a").names == ["a"]
     with pytest.raises(ValueError, match="a: NaN"):
         fit({"a": np.append(ROWS[:, 0], np.nan)})

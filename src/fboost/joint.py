@@ -66,7 +66,11 @@ class Joint:
 
     def _fitted_part(self, name: str, value: Any) -> Array:
         shape = self.layout.sites[self.layout.names.index(name)].shape
-        return self.distribution._host.as_value(value)[(..., *map(slice, shape))]
+        host = self.distribution._host
+        value = host.as_value(value)
+        if value.ndim < len(shape):
+            return host.xp.broadcast_to(value, shape)
+        return value[(..., *map(slice, shape))]
 
     def _draw_given(self, fixed: dict[str, Array], key: Key, count: int) -> Array:
         distribution, host = self.distribution, self.distribution._host

@@ -101,12 +101,11 @@ def is_index(host: Host, name: str, values: Any) -> bool:
     floats = floats[~np.isnan(floats)]
     if (floats != floats.round()).any():
         return False
-    # Counts may have one of the plainer names too, but they neither rise nor are all different.
-    return (
-        name not in ("index", "X")
-        or len(np.unique(floats)) == len(floats)
-        or bool(np.mean(np.diff(floats) > 0) > 0.9)
-    )
+    # Real columns may have the plainer names too.
+    if name == "X":
+        return np.array_equal(floats, 1 + np.arange(len(floats)))
+    distinct = len(np.unique(floats)) == len(floats)
+    return name != "index" or distinct or bool(np.mean(np.diff(floats) > 0) > 0.9)
 
 
 def empty_rows(host: Host, name: str, values: Any) -> Array:
