@@ -12,9 +12,11 @@ test: .venv/installed
 test-slow: .venv/installed
 	.venv/bin/pytest -n 2 --dist worksteal -m slow
 
-# The quick tests, on the oldest versions that pyproject.toml allows. Their warnings are not ours.
+# The quick tests, on the oldest versions that pyproject.toml allows. Their warnings are not ours,
+# and that jax gives NaN gradients unless it compiles as it does by default.
 test-lowest: .venv-lowest/installed
-	.venv-lowest/bin/pytest -n 2 --dist worksteal -W ignore::DeprecationWarning -W ignore::FutureWarning
+	JAX_DISABLE_MOST_OPTIMIZATIONS=0 .venv-lowest/bin/pytest -n 2 --dist worksteal \
+		-W ignore::DeprecationWarning -W ignore::FutureWarning
 
 lint: .venv/installed
 	.venv/bin/ruff check .
