@@ -51,12 +51,12 @@ class BoostedDistribution(Boosting, Distribution):
         return expanded
 
     def _moment(self, index: int) -> Array:
-        if isinstance(self._fit.frame.colourer, jax.core.Tracer):
+        if self._host.is_traced(self._fit.frame.colourer):
             raise NotImplementedError(
                 "Moments need a fit that is not traced: take them outside jit, or close over "
                 "the fit."
             )
-        with jax.ensure_compile_time_eval():
+        with self._host.eagerly():
             return super()._moment(index)
 
     def _sample_site(self, slot: Slot) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -113,8 +113,9 @@ def survey(
         )
     statements = traces[0].statements
     factors = [name for name in statements if _is_factor(model.host, name, traces)]
+    sharing = _sharing(statements, factors)
     with model.host.eagerly():
-        facts = {name: _facts(model.host, name, traces, factors) for name in latents}
+        facts = {name: _facts(model.host, name, traces, factors, sharing[name]) for name in latents}
     return Survey(
         facts,
         {
@@ -128,15 +129,20 @@ def survey(
     )
 
 
-def _facts(host: Host, name: str, traces: Sequence[Trace], factors: Collection[str]) -> SiteFacts:
+def _sharing(statements: Mapping[str, Statement], factors: Collection[str]) -> dict[str, list[str]]:
+    """For each site, all those that have the same prior, itself included."""
+    groups: dict[Any, list[str]] = {}
+    for name, one in statements.items():
+        prior = joint_of(one.distribution) or _prior_factor(name, factors) or name
+        groups.setdefault(prior, []).append(name)
+    return {name: group for group in groups.values() for name in group}
+
+
+def _facts(
+    host: Host, name: str, traces: Sequence[Trace], factors: Collection[str], sharing: list[str]
+) -> SiteFacts:
     statements = traces[0].statements
     distribution, factor = statements[name].distribution, _prior_factor(name, factors)
-
-    def prior_of(other: str) -> Any:
-        joint = joint_of(statements[other].distribution)
-        return joint or _prior_factor(other, factors) or other
-
-    sharing = [other for other in statements if prior_of(other) == prior_of(name)]
     return SiteFacts(
         statements[name].shape,
         [support_of(host, trace.statements[name].distribution) for trace in traces],
