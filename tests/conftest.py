@@ -43,7 +43,7 @@ def _fitted(host, name):
         return fit(Ring.draw(2000), base=base, rounds=4, learner=learner)
     if name == "modes":  # several factors, on the base as envelope
         return fit(TwoModes.draw(4000), base="gaussian", rounds=3, step=0.5)
-    if name == "funnel":  # a bend
+    if name == "funnel":  # an autoregression
         return fit(funnel(3000, 3)[0])
     if name == "branches":  # a network
         return fit(Branches.draw(2000), rounds=0)

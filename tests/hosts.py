@@ -167,3 +167,19 @@ def log_evidence(host, model, *args, **options):
 
 def draws(host, distribution, count, seed=0):
     return host.numpy(host.draw(distribution, (count,), seed))
+
+
+class Quadratic:
+    """A user's learner: the logit between the Gaussians that match each class."""
+
+    bound = 4.0
+
+    def fit(self, positives, negatives, seed):
+        assert len(positives) == len(negatives)
+        return [positives.mean(0), positives.std(0), negatives.mean(0), negatives.std(0)]
+
+    def logit(self, parameters, rows):
+        mean, scale, other_mean, other_scale = parameters
+        return 0.5 * (((rows - other_mean) / other_scale) ** 2 - ((rows - mean) / scale) ** 2).sum(
+            -1
+        )

@@ -87,9 +87,11 @@ def mass(host, q, *ranges):
 
 
 def kl(host, truth, q, *ranges):
+    """Excess mass counts against q by as much as it would otherwise have counted for it."""
     points, volume = grid(*ranges)
-    log_p = truth(points)
-    return np.exp(log_p) @ (log_p - log_prob(host, q, points)) * volume
+    log_p, log_q = truth(points), log_prob(host, q, points)
+    log_mass = special.logsumexp(log_q) + np.log(volume)
+    return np.exp(log_p) @ (log_p - log_q) * volume + 2 * max(log_mass, 0)
 
 
 def agreement(host, q, drawn, *ranges, cells=10):

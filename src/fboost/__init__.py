@@ -1,11 +1,12 @@
 """Boosted densities: the logic that `pyro_fboost` and `numpyro_fboost` share."""
 
-from fboost.fitting.learners import Learner, Network
+from fboost.boosting.learners import Learner, Network
+from fboost.boosting.rounds import Round
+from fboost.boosting.theory import guaranteed_decrease, kl_bound, rounds_needed, theory_step
+from fboost.core.constraints import periodic
+from fboost.fits.report import Report
 from fboost.functions import importance_sample, mix
-from fboost.importance import ImportanceResult
-from fboost.report import Report, Round
-from fboost.space.layout import periodic
-from fboost.theory import guaranteed_decrease, kl_bound, rounds_needed, theory_step
+from fboost.inference.importance import ImportanceResult
 
 __all__ = [
     "ImportanceResult",

@@ -1,49 +1,60 @@
 """The public methods of BoostedDistribution, which both front ends inherit."""
 
 import os
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fboost import composition, evaluation, plotting, refits, storage
-from fboost.adoption import HasFit, HostDistribution
-from fboost.backend import NUMPY, Array, Key
-from fboost.densities.charted import Constrained, Standardised
+from fboost.boosting.learners import Learner, Network
+from fboost.boosting.nuts import nuts_draws
+from fboost.boosting.options import read_options
+from fboost.core.arrays import NUMPY, Array, Key, Shape
+from fboost.core.host import Host
+from fboost.core.records import External
+from fboost.core.streams import Stream
+from fboost.data.cleaning import clean
+from fboost.data.selection import select
+from fboost.data.table import Table
 from fboost.densities.classifiers import UserLearner
-from fboost.fit import Fit
-from fboost.fitter import Fitter, read_options
-from fboost.fitting.learners import Learner, Network
-from fboost.host import Host
-from fboost.inputs.draws import read_draws, read_table
-from fboost.inputs.sites import survey
-from fboost.interception import Interception
-from fboost.joint import Joint, Slot
-from fboost.moments import moments
-from fboost.nuts import nuts_draws
-from fboost.proposal import fit_proposal
-from fboost.records import External, map_arrays
-from fboost.replacement import Replacement
-from fboost.report import Report
-from fboost.space.frame import as_rows
-from fboost.target_fitter import DEFAULT_BUDGET
-from fboost.targets import bind
+from fboost.densities.transformed import standard_form
+from fboost.fits.bases import read_base
+from fboost.fits.composition import robustify
+from fboost.fits.fit import Fit
+from fboost.fits.fitter import Fitter
+from fboost.fits.placed import PlacedFit
+from fboost.fits.plotting import corner_plot
+from fboost.fits.report import Report
+from fboost.fits.wrapping import HostDistribution, wrap
+from fboost.inference import refits
+from fboost.inference.adaptation import DEFAULT_BUDGET
+from fboost.inference.proposal import fit_proposal
+from fboost.io import files
+from fboost.io.schema import as_saved
+from fboost.models.draws import select_sites
+from fboost.models.interception import Interception
+from fboost.models.joint import Joint, Slot
+from fboost.models.replacement import Replacement
+from fboost.models.structure import read_structure
+from fboost.models.targets import bind
 
-_PLOTTED_ROWS = 3000
+_PLOTTED_ROWS = 3000  # more would only hide the contours
 
 
-class Boosting(HasFit):
+class BoostedDistributionBase:
     """A boosted density: log q = log Q0 + sum_t alpha_t log d_t - log Z. Make one with `fit`."""
 
     _host_type: ClassVar[type[Host]]
+    _placed_type: ClassVar[type[PlacedFit]] = PlacedFit
+    _intercepting: ClassVar[Any]  # the handler that puts slots in the place of a model's priors
     _fit: Fit
     _data: Array | None = None  # some of the fitted rows, for `plot`
     batch_shape: Any
 
-    def __init__(self, fit: Fit) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def __init__(self, fit: Fit) -> None: ...
 
     @classmethod
     def fit(
@@ -86,25 +97,66 @@ class Boosting(HasFit):
             seed: The same seed gives the same fit.
             progress: Whether to show a bar. By default for long fits that someone is watching.
 
+        Returns:
+            The distribution log q = log Q0 + sum_t alpha_t log d_t - log Z. Its event shape is that
+            of one row; named sites are flattened and joined in the order of `names`.
+
         Raises:
             ValueError: If the data has no density. It names the columns and the remedy.
+
+        Example:
+            >>> import numpy as np, numpyro, numpyro.distributions as dist
+            >>> from numpyro_fboost import BoostedDistribution  # or pyro_fboost
+            >>> from numpyro.distributions import constraints
+            >>> draws = {"rate": np.random.default_rng(0).gamma(4, 0.5, 2000)}
+            >>> q = BoostedDistribution.fit(draws, support=constraints.positive)
+            >>> q.names, round(float(q.mean[0]), 1)
+            (['rate'], 2.0)
         """
-        fitter = cls._fitter(
-            data, support=support, weights=weights, sites=sites, model=model, model_args=model_args,
-            model_kwargs=model_kwargs, base=base, rounds=rounds, divergence=divergence, step=step,
-            learner=learner, sampler=sampler, seed=seed,
-        )  # fmt: skip
+        options = rounds, divergence, step, learner, sampler
+        call = model, model_args, model_kwargs
+        fitter = cls._fitter(data, support, weights, sites, call, base, options, seed)
         return cls._from_numpy(fitter.run(progress), fitter.host, fitter.some_rows(_PLOTTED_ROWS))
 
     @classmethod
     def fit_rounds(
-        cls, data: Any, *, progress: bool | None = None, **options: Any
+        cls,
+        data: Any,
+        *,
+        support: Any = None,
+        weights: Any = None,
+        sites: Sequence[str] | None = None,
+        model: Callable[..., Any] | None = None,
+        model_args: Sequence[Any] | None = None,
+        model_kwargs: Mapping[str, Any] | None = None,
+        base: Any = "auto",
+        rounds: int | None = None,
+        divergence: str = "gan",
+        step: str | float = "search",
+        learner: Network | Learner | None = None,
+        sampler: str = "auto",
+        seed: int = 0,
+        progress: bool | None = None,
     ) -> Iterator[Self]:
-        """Yield Q_0, Q_1, ..., each a whole distribution. The last is what `fit` returns.
+        """Fit round by round. Each round is trained when it is asked for.
 
-        It takes the options of `fit`. Each round is trained when it is asked for.
+        The arguments are those of `fit`, with the same meanings and errors.
+
+        Returns:
+            An iterator over Q_0, Q_1, ..., each a whole distribution. The last has the density that
+            `fit` returns.
+
+        Example:
+            >>> import numpy as np
+            >>> from numpyro_fboost import BoostedDistribution  # or pyro_fboost
+            >>> draws = np.random.default_rng(0).exponential(size=1000)
+            >>> stages = BoostedDistribution.fit_rounds(draws, base="gaussian", rounds=1)
+            >>> [len(q.report.rounds) for q in stages]
+            [0, 1]
         """
-        fitter = cls._fitter(data, **options)
+        options = rounds, divergence, step, learner, sampler
+        call = model, model_args, model_kwargs
+        fitter = cls._fitter(data, support, weights, sites, call, base, options, seed)
         rows = fitter.some_rows(_PLOTTED_ROWS)
         return (cls._from_numpy(fitter.latest(), fitter.host, rows) for _ in fitter.steps(progress))
 
@@ -112,34 +164,38 @@ class Boosting(HasFit):
     def _fitter(
         cls,
         data: Any,
-        *,
-        support: Any = None,
-        weights: Any = None,
-        sites: Any = None,
-        model: Any = None,
-        model_args: Any = None,
-        model_kwargs: Any = None,
-        base: Any = "auto",
-        seed: int = 0,
-        **options: Any,
+        support: Any,
+        weights: Any,
+        sites: Any,
+        call: tuple,
+        base: Any,
+        options: tuple,
+        seed: int,
     ) -> Fitter:
-        host = cls._host_type.default()
-        absorbed = ""
-        if (run := host.read_run(data)) is not None:
+        host, (function, args, kwargs), absorbed = cls._host_type.default(), call, ""
+        if (run := host.frontend.read_run(data)) is not None:
             if run.model is not None:
-                absorbed = survey(
+                absorbed = read_structure(
                     bind(host, run.model, run.args, run.kwargs), runs=1
                 ).earlier_fits()
-            data, model = run.draws, model or run.model
-            model_args = run.args if model_args is None else model_args
-            model_kwargs = run.kwargs if model_kwargs is None else model_kwargs
-        host = cls._host_type.default(
-            next(iter(data.values()), None) if isinstance(data, Mapping) else data
-        )
-        boosting = read_options(host, **options)
-        bound = None if model is None else bind(host, model, model_args, model_kwargs)
-        layout, sample = read_draws(host, data, support, weights, sites, bound, base, seed)
-        return Fitter(host, layout, sample, base, boosting, seed, absorbed=absorbed)
+            data, function = run.draws, function or run.model
+            args, kwargs = (
+                run.args if args is None else args,
+                run.kwargs if kwargs is None else kwargs,
+            )
+        host = host.default(next(iter(data.values()), None) if isinstance(data, Mapping) else data)
+        recipe, boosting = read_base(as_fit(base)), read_options(host, *options)
+
+        # Read, select, and validate.
+        table = Table(host, data, weights)
+        if function is None:
+            layout, arrays = select(table, sites, support)
+            if support is None and not isinstance(base, str):
+                layout = layout.over(wrap(host, as_fit(base), layout).layout.constraints)
+        else:
+            layout, arrays = select_sites(table, bind(host, function, args, kwargs), sites, support)
+        sample = clean(layout, *table.rows(arrays), Stream.DEQUANTISATION.of(seed))
+        return Fitter(host, layout, sample, recipe, boosting, seed, absorbed)
 
     @classmethod
     def fit_target(
@@ -151,9 +207,13 @@ class Boosting(HasFit):
         base: Any = None,
         support: Any = None,
         max_evaluations: int = DEFAULT_BUDGET,
+        rounds: int | None = None,
+        divergence: str = "gan",
+        step: str | float = "search",
+        learner: Network | Learner | None = None,
+        sampler: str = "auto",
         seed: int = 0,
         progress: bool | None = None,
-        **options: Any,
     ) -> Self:
         """Fit a proposal for a posterior, without draws from it.
 
@@ -164,20 +224,41 @@ class Boosting(HasFit):
             base: The distribution to start from. By default the model's prior.
             support: As in `fit`.
             max_evaluations: The budget. One point is one evaluation, with or without its gradient.
+            rounds: As in `fit`. Boosting is tried only where quicker fits fall short.
+            divergence: As in `fit`.
+            step: As in `fit`.
+            learner: As in `fit`.
+            sampler: As in `fit`.
             seed: The same seed gives the same fit.
             progress: As in `fit`.
-            **options: `rounds`, `divergence`, `step`, `learner` and `sampler`, as in `fit`.
+
+        Returns:
+            A distribution over the latent sites, of which 12% is wider than the posterior so that
+            importance weights stay bounded. If the fit is poor, a RuntimeWarning says so.
+
+        Raises:
+            ValueError: If the model has no density that can be fitted, or none at the start.
+
+        Example:
+            >>> import numpyro, numpyro.distributions as dist
+            >>> from numpyro_fboost import BoostedDistribution, importance_sample  # or pyro_fboost
+            >>> def model():
+            ...     mu = numpyro.sample("mu", dist.Normal(0.0, 10.0))
+            ...     numpyro.factor("data", dist.Normal(5.0, 1.0).log_prob(mu))
+            >>> q = BoostedDistribution.fit_target(model, max_evaluations=20_000)
+            >>> round(float(importance_sample(model, q, 5000).resample(1000)["mu"].mean()))
+            5
         """
         host = cls._host_type.default(next(iter(model_args), None))
         bound = bind(host, model, model_args, model_kwargs)
-        fit, host = fit_proposal(
-            bound, base, support, max_evaluations, read_options(host, **options), seed, progress
+        options = read_options(host, rounds, divergence, step, learner, sampler)
+        return cls._from_numpy(
+            *fit_proposal(bound, as_fit(base), support, max_evaluations, options, seed, progress)
         )
-        return cls._from_numpy(fit, host)
 
     @property
     def report(self) -> Report:
-        """How the fit went. It prints as a table."""
+        """How the fit went, as a `Report`. It prints as a table."""
         return self._fit.report
 
     @property
@@ -196,49 +277,132 @@ class Boosting(HasFit):
         boosted, host = self._fit.boosted, self._host
         if boosted is None:
             return host.to_host(np.zeros(0))
-        return host.xp.concat([boosted.alphas, host.xp.ones_like(boosted.alphas[:1])])
+        return host.ops.xp.concat([boosted.alphas, host.ops.xp.ones_like(boosted.alphas[:1])])
 
     @property
     def log_z(self) -> Array:
+        """The logarithm of the normalising constant, a scalar. It is 0 if no round was kept."""
         boosted = self._fit.boosted
         return self._host.to_host(np.zeros(())) if boosted is None else boosted.log_z
 
     def log_factors(self, value: Array) -> Array:
-        """log d_t for each round, then the cap: (*batch, len(alphas))."""
-        fit, host = self._fit, self._host
-        value, shape = host.as_value(value), fit.layout.event_shape
-        if fit.boosted is None:
-            return host.zeros((*as_rows(value, shape)[1], 0), value)
-        return host.run(evaluation.log_factors, (fit.frame.chart, fit.boosted), value, shape)
+        """The terms of log q(x) = base.log_prob(x) + log_factors(x) @ alphas - log_z.
+
+        Args:
+            value: Of shape (*batch, *event_shape).
+
+        Returns:
+            log d_t for each round, and then the cap's log-factor: (*batch, len(alphas)).
+
+        Example:
+            >>> import numpy as np
+            >>> from numpyro_fboost import BoostedDistribution  # or pyro_fboost
+            >>> draws = np.random.default_rng(0).exponential(size=1000)
+            >>> q = BoostedDistribution.fit(draws, base="gaussian", rounds=1)
+            >>> parts = q.base.log_prob(1.0) + q.log_factors(1.0) @ q.alphas - q.log_z
+            >>> bool(abs(parts - q.log_prob(1.0)) < 1e-4)
+            True
+        """
+        return self._placed.log_factors(self._host.as_value(value))
 
     def sample_nuts(self, num_samples: int, *, seed: int = 0) -> Array:
-        """Draws (num_samples, *event_shape) by the host's NUTS, started at exact draws."""
+        """Draw by the host's NUTS, as the paper does. `sample` is exact, and faster.
+
+        Many short chains start at exact draws, so separate modes keep their weights.
+
+        Args:
+            num_samples: How many, from 1 up.
+            seed: The same seed gives the same draws.
+
+        Returns:
+            An array of shape (num_samples, *event_shape).
+
+        Example:
+            >>> import numpy as np
+            >>> from numpyro_fboost import BoostedDistribution  # or pyro_fboost
+            >>> q = BoostedDistribution.fit(np.random.default_rng(0).normal(3, 1, 2000))
+            >>> round(float(q.sample_nuts(200).mean()))
+            3
+        """
         if num_samples < 1:
             raise ValueError(f"num_samples must be at least 1, not {num_samples}.")
-        fit, host = self._numpy_fit(), self._host
-        if isinstance(fit.density, Constrained):
-            chart, density = fit.density.chart, fit.density.inner
-        else:
-            chart, density = fit.frame.chart, Standardised(fit.frame.chart, fit.density)
-        standard = nuts_draws(host, density, num_samples, np.random.default_rng(seed))
-        return host.to_host(
-            chart.constrain(NUMPY, standard)[0].reshape(num_samples, *fit.layout.event_shape)
-        )
+        fit, host = as_fit(self), self._host
+        density = standard_form(fit.support, fit.density)
+        standard = nuts_draws(host, density.inner, num_samples, Stream.NUTS.of(seed))
+        rows = density.support.inverse_rows(NUMPY, standard)
+        return host.to_host(rows.reshape(num_samples, *fit.layout.event_shape))
 
     def flatten(self, named: Mapping[str, Array]) -> Array:
-        """Named values, with any batch shape, as flat rows."""
+        """Join named values into the flat rows that `log_prob` takes.
+
+        Args:
+            named: For each of `names`, values (*batch, *site_shape). The batches broadcast, and
+                other names are ignored.
+
+        Returns:
+            Rows (*batch, d).
+
+        Raises:
+            ValueError: If the fit has no names, or a value is missing or has another shape.
+
+        Example:
+            >>> import numpy as np
+            >>> from numpyro_fboost import BoostedDistribution  # or pyro_fboost
+            >>> rng = np.random.default_rng(0)
+            >>> draws = {"a": rng.normal(size=500), "b": rng.normal(size=(500, 2))}
+            >>> q = BoostedDistribution.fit(draws)
+            >>> q.flatten({"b": [2.0, 3.0], "a": 1.0}).tolist()
+            [1.0, 2.0, 3.0]
+        """
         host = self._host
         values = {name: host.as_value(named[name]) for name in self.names if name in named}
-        return self._fit.layout.flatten(host.xp, values)
+        return self._fit.layout.flatten(host.ops.xp, values)
 
     def unflatten(self, value: Array) -> dict[str, Array]:
-        """Flat rows, with any batch shape, as named values."""
+        """Split flat rows, such as `sample` gives, into named values.
+
+        Args:
+            value: Rows (*batch, d).
+
+        Returns:
+            For each of `names`, values (*batch, *site_shape).
+
+        Raises:
+            ValueError: If the fit has no names, or the rows have another length.
+
+        Example:
+            >>> import numpy as np
+            >>> from numpyro_fboost import BoostedDistribution  # or pyro_fboost
+            >>> rng = np.random.default_rng(0)
+            >>> draws = {"a": rng.normal(size=500), "b": rng.normal(size=(500, 2))}
+            >>> q = BoostedDistribution.fit(draws)
+            >>> q.unflatten([1.0, 2.0, 3.0])["b"].tolist()
+            [2.0, 3.0]
+        """
         return self._fit.layout.unflatten(self._host.as_value(value))
 
     def sample_sites(self) -> dict[str, Array]:
-        """Inside a model or guide: sample every site under its own name, from this joint prior."""
+        """Inside a model or guide: sample every site under its own name, from this joint prior.
+
+        Returns:
+            Each site's value, by name.
+
+        Raises:
+            ValueError: If the fit has no names.
+
+        Example:
+            >>> import numpy as np, numpyro, numpyro.distributions as dist
+            >>> from numpyro_fboost import BoostedDistribution, importance_sample  # or pyro_fboost
+            >>> q = BoostedDistribution.fit({"mu": np.random.default_rng(0).normal(3, 1, 2000)})
+            >>> def model():
+            ...     mu = q.sample_sites()["mu"]
+            ...     numpyro.factor("data", dist.Normal(5.0, 1.0).log_prob(mu))
+            >>> result = importance_sample(model, q, 10_000)
+            >>> round(float(result.resample(1000)["mu"].mean()))  # between 3 and 5
+            4
+        """
         self._fit.layout.require_names("sample_sites")
-        joint = Joint(self)
+        joint = Joint(self._placed)
         with self._intercepting(Interception(joint)):
             return {
                 site.name: self._sample_site(joint.add(Slot(joint, site.name, len(site.shape))))
@@ -256,23 +420,93 @@ class Boosting(HasFit):
             prior_factors: The names of factors that are part of the old prior, and so are dropped
                 with it. It must be given, if only as [], when a fitted site is improper and the
                 model has factors.
+
+        Returns:
+            A model with the same arguments and site names. Its first run checks the fit against the
+            model, and raises a ValueError that names any site whose prior cannot be replaced.
+
+        Example:
+            >>> import numpy as np, numpyro, numpyro.distributions as dist
+            >>> from numpyro_fboost import BoostedDistribution, importance_sample  # or pyro_fboost
+            >>> def model():
+            ...     mu = numpyro.sample("mu", dist.Normal(0.0, 10.0))
+            ...     numpyro.factor("data", dist.Normal(5.0, 1.0).log_prob(mu))
+            >>> q = BoostedDistribution.fit({"mu": np.random.default_rng(0).normal(3, 1, 2000)})
+            >>> result = importance_sample(q.as_prior(model), q, 10_000)
+            >>> round(float(result.resample(1000)["mu"].mean()))  # between 3 and 5
+            4
         """
-        return Replacement(self, model, as_guide=False, prior_factors=prior_factors)
-
-    def as_guide(self, model: Callable[..., Any]) -> Callable[..., Any]:
-        """A guide for the model, which proposes the fitted sites."""
-        return Replacement(self, model, as_guide=True)
-
-    def marginal(self, names: Sequence[str] | Sequence[int], *, seed: int = 0) -> Self:
-        """The distribution of some sites, or of some numbered columns. A refit."""
-        return self._from_numpy(
-            refits.marginal(self._host, self._numpy_fit(), names, seed), self._host
+        return Replacement(
+            self._placed, self._intercepting, model, as_guide=False, prior_factors=prior_factors
         )
 
+    def as_guide(self, model: Callable[..., Any]) -> Callable[..., Any]:
+        """A guide that proposes the fitted sites, for the host's importance samplers and SMC.
+
+        Args:
+            model: It gives the sites' plates and supports. Any other latent site is proposed from
+                its prior.
+
+        Returns:
+            A function with the model's arguments, which observes nothing.
+
+        Example:
+            >>> import numpy as np, numpyro, numpyro.distributions as dist
+            >>> from numpyro_fboost import BoostedDistribution
+            >>> def model():
+            ...     mu = numpyro.sample("mu", dist.Normal(0.0, 10.0))
+            ...     numpyro.factor("data", dist.Normal(5.0, 1.0).log_prob(mu))
+            >>> q = BoostedDistribution.fit({"mu": np.random.default_rng(0).normal(3, 1, 2000)})
+            >>> guide = numpyro.handlers.seed(q.as_guide(model), 0)
+            >>> list(numpyro.handlers.trace(guide).get_trace())
+            ['mu']
+        """
+        return Replacement(self._placed, self._intercepting, model, as_guide=True)
+
+    def marginal(self, names: Sequence[str] | Sequence[int], *, seed: int = 0) -> Self:
+        """The distribution of some sites alone, by a new fit to draws from this one.
+
+        Args:
+            names: Site names or, for a fit without names, column numbers.
+            seed: The same seed gives the same fit.
+
+        Returns:
+            A distribution over those, in the order given.
+
+        Example:
+            >>> import numpy as np
+            >>> from numpyro_fboost import BoostedDistribution  # or pyro_fboost
+            >>> rng = np.random.default_rng(0)
+            >>> draws = {"a": rng.normal(size=500), "b": rng.normal(size=(500, 2))}
+            >>> q = BoostedDistribution.fit(draws)
+            >>> q.marginal(["b"])
+            BoostedDistribution(sites=['b'], batch_shape=(), rounds=0)
+        """
+        return self._from_numpy(refits.marginal(self._host, as_fit(self), names, seed), self._host)
+
     def condition(self, values: Mapping[Any, Any], *, seed: int = 0) -> Self:
-        """The distribution of the other sites, given values by name or column number. A refit."""
+        """The distribution of the other sites given some values, by a new fit to that slice.
+
+        Args:
+            values: One value for each of some sites, by name or else by column number.
+            seed: The same seed gives the same fit.
+
+        Returns:
+            A distribution over the rest. Its report says how near it is to the exact conditional.
+
+        Raises:
+            ValueError: If a value has another shape or lies outside the support, or none is left.
+
+        Example:
+            >>> import numpy as np
+            >>> from numpyro_fboost import BoostedDistribution  # or pyro_fboost
+            >>> a, noise = np.random.default_rng(0).normal(size=(2, 2000))
+            >>> q = BoostedDistribution.fit({"a": a, "b": 2 * a + noise})
+            >>> round(float(q.condition({"a": 1.5}).mean[0]))
+            3
+        """
         return self._from_numpy(
-            refits.condition(self._host, self._numpy_fit(), values, seed), self._host
+            refits.condition(self._host, as_fit(self), values, seed), self._host
         )
 
     def temper(
@@ -285,22 +519,53 @@ class Boosting(HasFit):
         model_kwargs: Mapping[str, Any] | None = None,
         seed: int = 0,
     ) -> Self:
-        """Discount what the draws know. A refit.
+        """Discount what the draws know, by a new fit to a power of this one.
 
-        With the original prior, as a distribution over rows or through its model, this is the
-        power prior, prior^(1 - beta) q^beta. Without, it is q^beta in unconstrained coordinates.
+        With the original prior this is the power prior, prior^(1 - beta) q^beta. Without, it is
+        q^beta in unconstrained coordinates.
+
+        Args:
+            beta: The power: from 0 to 1 with the original prior, and otherwise above 0.
+            prior: The original prior, as a distribution over flat rows.
+            model: Or a model that has it.
+            model_args: The model's arguments.
+            model_kwargs: Likewise.
+            seed: The same seed gives the same fit.
+
+        Returns:
+            A distribution over the same sites. Its report says how near it is to the exact power.
+
+        Example:
+            >>> import numpy as np
+            >>> from numpyro_fboost import BoostedDistribution  # or pyro_fboost
+            >>> q = BoostedDistribution.fit(np.random.default_rng(0).normal(3, 1, 2000))
+            >>> round(float(q.temper(0.25).variance))
+            4
         """
         host = self._host
         bound = None if model is None else bind(host, model, model_args, model_kwargs)
         return self._from_numpy(
-            refits.temper(host, self._numpy_fit(), beta, prior, bound, seed), host
+            refits.temper(host, as_fit(self), beta, as_fit(prior), bound, seed), host
         )
 
     def robustify(self, weight: float = 0.1) -> Self:
-        """Mix in a vague component, so that data in conflict with the draws can win. Exact."""
-        return self._from_numpy(
-            composition.robustify(self._numpy_fit(), weight), self._host, self._data
-        )
+        """Mix in a vague part, so that data in conflict with the draws can win. It is exact.
+
+        Args:
+            weight: The vague part's share w, from 0 to 1.
+
+        Returns:
+            (1 - w) q + w v, where v has Student-t tails up to ten times as wide as q. A mixture is
+            its own base, so it has no rounds and no `alphas`.
+
+        Example:
+            >>> import numpy as np
+            >>> from numpyro_fboost import BoostedDistribution  # or pyro_fboost
+            >>> q = BoostedDistribution.fit(np.random.default_rng(0).normal(3, 1, 2000))
+            >>> bool(q.robustify(0.1).log_prob(13.0) > q.log_prob(13.0) + 5)
+            True
+        """
+        return self._from_numpy(robustify(as_fit(self), weight), self._host, self._data)
 
     def plot(self, data: Any = None, *, columns: Sequence[int] | None = None) -> Any:
         """A matplotlib figure of the data against the fit, and the gain by round.
@@ -308,21 +573,73 @@ class Boosting(HasFit):
         Args:
             data: By default the fitted rows, which a saved file does not keep.
             columns: Column numbers in a flat row. By default the first six.
+
+        Returns:
+            The figure, on which the fit's contours hold 68% and 95% of the mass.
+
+        Raises:
+            ImportError: Without matplotlib, which the `plot` extra installs.
+
+        Example:
+            >>> import numpy as np
+            >>> from numpyro_fboost import BoostedDistribution  # or pyro_fboost
+            >>> rng = np.random.default_rng(0)
+            >>> draws = {"a": rng.normal(size=500), "b": rng.normal(size=(500, 2))}
+            >>> q = BoostedDistribution.fit(draws)
+            >>> type(q.plot(columns=[0, 1])).__name__
+            'Figure'
         """
-        rows = (
-            self._data
-            if data is None
-            else read_table(self._host, data, None, self.names or None, None).rows
-        )
-        return plotting.plot(self._numpy_fit(), rows, None if columns is None else list(columns))
+        rows = self._data
+        if data is not None:
+            table = Table(self._host, data)
+            rows = table.rows(select(table, self.names or None, None)[1])[0]
+        return corner_plot(as_fit(self), rows, None if columns is None else list(columns))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file, which either host can load. It holds no code and no table of draws."""
-        storage.save(self._numpy_fit(), path)
+        """Write one file, which either host can load. It holds no code and no table of draws.
+
+        Args:
+            path: Any file there is replaced, and only once the new one is whole.
+
+        Example:
+            >>> import numpy as np
+            >>> from numpyro_fboost import BoostedDistribution  # or pyro_fboost
+            >>> import tempfile
+            >>> q = BoostedDistribution.fit(np.random.default_rng(0).normal(3, 1, 2000))
+            >>> with tempfile.TemporaryDirectory() as folder:
+            ...     q.save(f"{folder}/prior.fboost")
+            ...     again = BoostedDistribution.load(f"{folder}/prior.fboost")
+            >>> bool(again.log_prob(2.0) == q.log_prob(2.0))
+            True
+        """
+        files.save(as_fit(self), path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, base: Any = None, learner: Any = None) -> Self:
-        """Read a saved fit. Pass your own base or learner again, in a list if it had several."""
+        """Read a fit that this or any earlier release saved, from either host. No code is run.
+
+        Args:
+            path: The file.
+            base: Your own base again, if the fit had one, or a list if it had several.
+            learner: Likewise your own learner.
+
+        Returns:
+            The same density, in the host's default float type.
+
+        Raises:
+            ValueError: If the file is damaged or too new, or a base or learner is missing.
+
+        Example:
+            >>> import numpy as np
+            >>> from numpyro_fboost import BoostedDistribution  # or pyro_fboost
+            >>> import tempfile
+            >>> q = BoostedDistribution.fit(np.random.default_rng(0).normal(3, 1, 2000))
+            >>> with tempfile.TemporaryDirectory() as folder:
+            ...     q.save(f"{folder}/prior.fboost")
+            ...     again = BoostedDistribution.load(f"{folder}/prior.fboost")
+            >>> bool(again.log_prob(2.0) == q.log_prob(2.0))
+            True
+        """
         host, given = cls._host_type.default(), {"base": base, "learner": learner}
 
         @cache
@@ -341,54 +658,54 @@ class Boosting(HasFit):
                 else UserLearner(host, items[index])
             )
 
-        return cls._from_numpy(storage.load(path, supply), host)
+        return cls._from_numpy(files.load(path, supply), host)
 
     @property
     def mean(self) -> Array:
+        """Of shape (*batch_shape, *event_shape): exact for a Gaussian, else from 131,072 draws.
+
+        Raises:
+            NotImplementedError: If a base of your own states no variance, or the fit is traced.
+        """
         return self._moment(0)
 
     @property
     def variance(self) -> Array:
+        """Of each column, in the same way as `mean`."""
         return self._moment(1)
 
     def _moment(self, index: int) -> Array:
-        if "_moments" not in self.__dict__:
-            self._moments = moments(self._numpy_fit())
-        shape, host = self._fit.layout.event_shape, self._host
-        return host.xp.broadcast_to(
-            host.to_host(self._moments[index].reshape(shape)), (*self.batch_shape, *shape)
-        )
+        shape = *self.batch_shape, *self._fit.layout.event_shape
+        return self._host.ops.xp.broadcast_to(self._placed.moments()[index], shape)
 
     @property
     def _host(self) -> Host:
-        return self._host_type.of(self._fit.frame.colourer)
+        return self._host_type.of(self._fit.preconditioner.like)
+
+    @property
+    def _placed(self) -> PlacedFit:
+        return self._placed_type(self._host, self._fit)
 
     @classmethod
     def _from_numpy(cls, fit: Fit, host: Host, data: Array | None = None) -> Self:
-        made = cls((host.widened(fit.needs_float64) if fit.needs_float64 else host).place(fit))
+        host = host.widened(fit.needs_float64) if fit.needs_float64 else host
+        made = cls(host.place(as_saved(fit, host.numpy_dtype)))
         made._data = data
         return made
 
-    def _numpy_fit(self) -> Fit:
-        return map_arrays(self._fit, self._host.to_numpy)
-
-    def _evaluate(self, value: Array) -> Array:
-        fit = self._fit
-        return self._host.run(evaluation.log_prob, fit.density, value, fit.layout.event_shape)
-
     def _log_prob(self, value: Array) -> Array:
-        host = self._host
-        result = self._evaluate(host.as_value(value))
+        placed = self._placed
+        result = placed.log_prob(placed.host.as_value(value))
         if not self.batch_shape:
             return result
-        return host.xp.broadcast_to(result, np.broadcast_shapes(result.shape, self.batch_shape))
+        return placed.host.ops.xp.broadcast_to(
+            result, np.broadcast_shapes(result.shape, self.batch_shape)
+        )
 
     def _sample(self, key: Key, sample_shape: Sequence[int]) -> Array:
-        fit = self._fit
-        shapes = (*map(int, sample_shape), *self.batch_shape), fit.layout.event_shape
-        return self._host.run(evaluation.sample, fit.density, key, shapes)
+        return self._placed.sample(key, (*map(int, sample_shape), *self.batch_shape))
 
-    def _expanded_shape(self, batch_shape: Sequence[int]) -> tuple[int, ...]:
+    def _expanded_shape(self, batch_shape: Sequence[int]) -> Shape:
         shape = tuple(map(int, batch_shape))
         if np.broadcast_shapes(self.batch_shape, shape) != shape:
             raise ValueError(
@@ -396,15 +713,16 @@ class Boosting(HasFit):
             )
         return shape
 
-    def _sample_site(self, slot: Any) -> Array:
-        raise NotImplementedError
-
-    def _intercepting(self, run: Interception) -> AbstractContextManager[Any]:
-        """The host's handler that puts the joint's slots in the place of the model's priors."""
-        raise NotImplementedError
+    @abstractmethod
+    def _sample_site(self, slot: Slot) -> Array: ...
 
     def __repr__(self) -> str:
         layout = self._fit.layout
         over = f"sites={layout.names}" if layout.named else f"event_shape={layout.event_shape}"
         batch, rounds = tuple(self.batch_shape), len(self.report.rounds)
         return f"BoostedDistribution({over}, batch_shape={batch}, rounds={rounds})"
+
+
+def as_fit(given: Any) -> Any:
+    """What the lower layers take: our own distribution's fit in NumPy, or else what is given."""
+    return given._placed.to_numpy() if isinstance(given, BoostedDistributionBase) else given

@@ -2,8 +2,8 @@
 
 import copy
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 import jax
@@ -12,73 +12,103 @@ import numpyro
 from numpyro.distributions import Distribution
 from numpyro.distributions.batch_util import promote_batch_shape, vmap_over
 
-from fboost.backend import Array, Key
-from fboost.distribution import Boosting
-from fboost.fit import Fit
-from fboost.interception import Interception
-from fboost.joint import Slot
+from fboost.core.arrays import Array, Key
+from fboost.distribution import BoostedDistributionBase
+from fboost.fits.fit import Fit
+from fboost.models.joint import Slot
 from numpyro_fboost.host import JaxHost
+from numpyro_fboost.pytrees import packed, unpacked
 from numpyro_fboost.slots import SlotDistribution, intercepting
 from numpyro_fboost.support import Support
 
 
-class BoostedDistribution(Boosting, Distribution):
-    """A boosted density over rows, made by `fit`, `fit_target` or `load`."""
+class BoostedDistribution(BoostedDistributionBase, Distribution):
+    """A boosted density, log q = log Q0 + sum_t alpha_t log d_t - log Z, as a NumPyro distribution.
 
-    pytree_data_fields = ("_fit",)
+    Make one with `fit`, `fit_target` or `load`. Its event shape is that of one row: (), (d,), or
+    for named sites the length of all of them flattened and joined.
+
+    Example:
+        >>> import jax, numpy as np
+        >>> from numpyro_fboost import BoostedDistribution
+        >>> q = BoostedDistribution.fit(np.random.default_rng(0).normal(size=(1000, 2)))
+        >>> draws = q.sample(jax.random.key(0), (5,))
+        >>> tuple(draws.shape), tuple(q.log_prob(draws).shape)
+        ((5, 2), (5,))
+    """
+
+    pytree_data_fields = ("_arrays", "_text")
     has_rsample = False
     _host_type = JaxHost
+    _intercepting = staticmethod(intercepting)
 
     def __init__(self, fit: Fit) -> None:
-        self._fit = fit
+        self._fit, (self._arrays, self._text) = fit, packed(fit)
         Distribution.__init__(self, (), fit.layout.event_shape, validate_args=False)
+
+    @cached_property
+    def _fit(self) -> Fit:  # type: ignore[override]
+        """For a copy that jax has made from its leaves."""
+        return unpacked(self._arrays, self._text)
 
     @property
     def support(self) -> Support:
-        return Support(self._fit.frame, self._fit.layout.regions, len(self.event_shape))
+        """The constraint on values. Its `biject_to` centres, scales and whitens them too."""
+        return Support(
+            self._fit.preconditioner, self._fit.layout.constraints, len(self.event_shape)
+        )
 
     def log_prob(self, value: Array, intermediates: Any = None) -> Array:
-        """Minus infinity outside the support."""
+        """The normalised log-density, which can be differentiated.
+
+        Args:
+            value: Of shape (*batch, *event_shape).
+            intermediates: Not used.
+
+        Returns:
+            An array of shape `batch`, which is minus infinity outside the support.
+        """
         return self._log_prob(value)
 
     def sample(self, key: Key, sample_shape: tuple[int, ...] = ()) -> Array:
-        """Independent draws from exactly the density that `log_prob` states."""
+        """Independent draws from exactly the density that `log_prob` states.
+
+        Args:
+            key: A jax random key.
+            sample_shape: How many, in what shape.
+
+        Returns:
+            An array of shape (*sample_shape, *batch_shape, *event_shape), without a gradient.
+        """
         return self._sample(key, sample_shape)
 
     def expand(self, batch_shape: Sequence[int]) -> Self:
+        """The same fit, repeated independently over a batch.
+
+        Args:
+            batch_shape: To which its own broadcasts.
+
+        Returns:
+            A distribution that shares its arrays with this one.
+        """
         expanded = copy.copy(self)
         expanded._batch_shape = self._expanded_shape(batch_shape)
         return expanded
 
-    def _moment(self, index: int) -> Array:
-        if self._host.is_traced(self._fit.frame.colourer):
-            raise NotImplementedError(
-                "Moments need a fit that is not traced: take them outside jit, or close over "
-                "the fit."
-            )
-        with self._host.eagerly():
-            return super()._moment(index)
-
     def _sample_site(self, slot: Slot) -> Array:
         return numpyro.sample(slot.site.name, SlotDistribution(slot))
-
-    def _intercepting(self, run: Interception) -> AbstractContextManager[None]:
-        return intercepting(run)
 
 
 @promote_batch_shape.register
 def _unstack(distribution: BoostedDistribution) -> BoostedDistribution:
     """`scan` stacks the same fit along time. Keep one, and add time to the batch shape."""
-    stacked = distribution._fit.frame.log_volume.shape
-    first = (0,) * len(stacked)
-    fit = jax.tree.map(lambda leaf: leaf[first], distribution._fit)
+    volumes = distribution._arrays.preconditioner.like
+    stacked, first = volumes.shape, (0,) * volumes.ndim
+    promoted = jax.tree.map(lambda leaf: leaf[first], distribution)
     # Were the steps given different fits, keeping one would be silently wrong; NaN is not silent.
-    volumes = distribution._fit.frame.log_volume
     poison = jnp.where(jnp.all(volumes == volumes[first]), 0, jnp.nan)
-    promoted = copy.copy(distribution)
-    promoted._fit = replace(
-        fit, density=jax.tree.map(lambda leaf: leaf + poison.astype(leaf.dtype), fit.density)
-    )
+    density = jax.tree.map(lambda leaf: leaf + poison.astype(leaf.dtype), promoted._arrays.density)
+    promoted._arrays = replace(promoted._arrays, density=density)
     promoted._batch_shape = stacked + distribution.batch_shape
     return promoted
 
@@ -87,5 +117,5 @@ def _unstack(distribution: BoostedDistribution) -> BoostedDistribution:
 def _vmap_over(distribution: BoostedDistribution, **_: Any) -> BoostedDistribution:
     """A fit has no batched parameters, so no axis is mapped."""
     axes = copy.copy(distribution)
-    axes._fit = None  # type: ignore[assignment]
+    axes._arrays = axes._text = None  # type: ignore[assignment]
     return axes

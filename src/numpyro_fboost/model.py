@@ -11,8 +11,9 @@ from numpyro import handlers
 from numpyro.distributions import biject_to
 from numpyro.primitives import Messenger
 
-from fboost.backend import Array, Key
-from fboost.host import Enough, Latent, Model, Statement, Trace
+from fboost.core.arrays import Array, Key
+from fboost.core.frontend import Latent, Model, StopModel, Trace, TracedSite
+from fboost.core.streams import Rng
 
 
 def is_latent(site: Any) -> bool:
@@ -28,7 +29,7 @@ class _StopAfter(Messenger):
         if site["type"] == "sample" and site["name"] in self._waiting:
             self._waiting.remove(site["name"])
             if not self._waiting:
-                raise Enough
+                raise StopModel
 
 
 class NumPyroModel(Model):
@@ -40,7 +41,7 @@ class NumPyroModel(Model):
 
         # Handlers further out see a site's value first, so the trace has it before the stop.
         with (
-            suppress(Enough),
+            suppress(StopModel),
             handlers.block(),
             handlers.trace() as trace,
             _StopAfter(until),
@@ -63,7 +64,7 @@ class NumPyroModel(Model):
         # Only the finished trace has the whole shape of a site inside `scan`.
         plates = [site for site in sites.values() if site["type"] == "plate"]
         return Trace(
-            _statements(sites), any(len(site["value"]) < site["args"][0] for site in plates)
+            _traced_sites(sites), any(len(site["value"]) < site["args"][0] for site in plates)
         )
 
     def parents(self) -> dict[str, set[str]]:
@@ -88,9 +89,9 @@ class NumPyroModel(Model):
         pairs = zip(sorted(outputs), traced.jaxpr.outvars, strict=True)
         return {name: sources.get(id(one), set()) for name, one in pairs}
 
-    def at(self, values: Mapping[str, Array], stop: bool = False) -> dict[str, Statement]:
+    def at(self, values: Mapping[str, Array], stop: bool = False) -> dict[str, TracedSite]:
         until = values if stop else ()
-        return _statements(
+        return _traced_sites(
             self._run(jax.random.key(0), lambda site: values.get(site["name"]), until)
         )
 
@@ -104,18 +105,18 @@ class NumPyroModel(Model):
         return jax.vmap(one)(jax.random.split(key, count))
 
 
-def _statements(trace: Mapping[str, Any]) -> dict[str, Statement]:
-    def statement(site: Any) -> Statement:
+def _traced_sites(trace: Mapping[str, Any]) -> dict[str, TracedSite]:
+    def traced_site(site: Any) -> TracedSite:
         if site["type"] == "deterministic":
-            return Statement("deterministic", site["value"])
+            return TracedSite("deterministic", site["value"])
         kind = "observed" if site["is_observed"] else "latent"
-        return Statement(kind, site["value"], site["fn"], scale=site["scale"])
+        return TracedSite(kind, site["value"], site["fn"], scale=site["scale"])
 
     kinds = "sample", "deterministic"
-    return {name: statement(site) for name, site in trace.items() if site["type"] in kinds}
+    return {name: traced_site(site) for name, site in trace.items() if site["type"] in kinds}
 
 
-def _any_value(latent: Latent, rng: np.random.Generator) -> Array | None:
+def _any_value(latent: Latent, rng: Rng) -> Array | None:
     """A value in the support. A real draw could be improper, and would cost a compilation."""
     if latent.distribution.support.is_discrete:
         return None

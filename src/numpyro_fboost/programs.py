@@ -7,8 +7,8 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import jax
 
-from fboost.backend import Array
-from fboost.records import Record
+from fboost.core.arrays import Array
+from fboost.core.records import Record
 
 _by_record: WeakKeyDictionary[Record, Callable[..., Array]] = WeakKeyDictionary()
 _by_structure: WeakValueDictionary[Any, Callable[..., Array]] = WeakValueDictionary()
@@ -27,7 +27,7 @@ def precise(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def program(parameters: Any, static: Any) -> Callable[..., Array]:
-    """Takes a function, and then its parameters, argument, host and static argument."""
+    """Takes a function, and then its parameters, argument, operations and static argument."""
     owned = isinstance(parameters, Record)
     if owned and (found := _by_record.get(parameters)) is not None:
         return found

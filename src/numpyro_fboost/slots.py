@@ -10,10 +10,10 @@ from numpyro import handlers
 from numpyro.distributions import Distribution, TransformedDistribution, transforms
 from numpyro.primitives import _PYRO_STACK, Messenger
 
-from fboost.backend import Array, Key
-from fboost.interception import Interception, foreseen
-from fboost.joint import Slot
-from fboost.reparam import adapted
+from fboost.core.arrays import Array, Key
+from fboost.models.interception import Interception, foreseen
+from fboost.models.joint import Slot
+from fboost.models.reparam import adapted
 from numpyro_fboost.model import is_latent
 from numpyro_fboost.support import Support
 
@@ -31,7 +31,7 @@ class SlotDistribution(Distribution):
 
     @property
     def support(self) -> Support:
-        return Support(self.slot.frame, self.slot.site.regions, len(self.event_shape))
+        return Support(self.slot.preconditioner, self.slot.site.constraints, len(self.event_shape))
 
     @property
     def mean(self) -> Array:

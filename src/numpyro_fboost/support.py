@@ -5,43 +5,54 @@ from typing import Any
 from numpyro.distributions import biject_to, constraints
 from numpyro.distributions.transforms import Transform
 
-from fboost.backend import Array
-from fboost.inputs.supports import FittedSupport
-from fboost.space.frame import Frame
-from fboost.space.layout import Region
+from fboost.core.arrays import Array
+from fboost.core.constraints import Constraint
+from fboost.data.supports import FittedSupport
+from fboost.transforms.preconditioner import Preconditioner
 from numpyro_fboost.host import JaxHost
 from numpyro_fboost.programs import precise
 
 
 class Support(constraints.Constraint, FittedSupport):
-    """`event_dim` may leave some of the frame's axes to plates."""
+    """`event_dim` may leave some of the value's axes to plates."""
 
-    def __init__(self, frame: Frame, regions: tuple[Region, ...], event_dim: int) -> None:
-        self.frame, self.regions, self.event_dim = frame, regions, event_dim
+    def __init__(
+        self, preconditioner: Preconditioner, constraints: tuple[Constraint, ...], event_dim: int
+    ) -> None:
+        self.preconditioner, self.constraints, self.event_dim = (
+            preconditioner,
+            constraints,
+            event_dim,
+        )
 
     @property
     def host(self) -> JaxHost:
-        return JaxHost.of(self.frame.colourer)
+        return JaxHost.of(self.preconditioner.like)
 
     def __call__(self, x: Array) -> Array:
-        inside = precise(self.frame.contains)(self.host, self.host.as_value(x))
-        return self.frame.over_plates(self.host, inside, self.event_dim)
+        inside = precise(self.preconditioner.contains)(self.host.ops, self.host.as_value(x))
+        return self.preconditioner.over_plates(self.host.ops, inside, self.event_dim)
 
     def feasible_like(self, prototype: Array) -> Array:
-        free = self.host.zeros(self.frame.free_shape_of(prototype.shape), self.frame.colourer)
-        return self.host.run(Frame.from_free, self.frame, free, None)
+        free = self.host.ops.zeros(
+            self.preconditioner.free_shape_of(prototype.shape), self.preconditioner.like
+        )
+        return self.host.run(Preconditioner.from_free, self.preconditioner, free, None)
 
     def eq(self, other: object, static: bool = False) -> bool:
-        return isinstance(other, Support) and (self.regions, self.event_dim) == (
-            other.regions,
+        return isinstance(other, Support) and (self.constraints, self.event_dim) == (
+            other.constraints,
             other.event_dim,
         )
 
     def tree_flatten(self) -> Any:
-        return (self.frame,), (("frame",), {"regions": self.regions, "event_dim": self.event_dim})
+        return (self.preconditioner,), (
+            ("preconditioner",),
+            {"constraints": self.constraints, "event_dim": self.event_dim},
+        )
 
     def __repr__(self) -> str:
-        return f"Support({', '.join(map(str, self.regions))})"
+        return f"Support({', '.join(map(str, self.constraints))})"
 
 
 class Bijection(Transform):
@@ -51,7 +62,7 @@ class Bijection(Transform):
     @property
     def domain(self) -> Any:
         return constraints.independent(
-            constraints.real, self._support.frame.free_event_dim(self._support.event_dim)
+            constraints.real, self._support.preconditioner.free_event_dim(self._support.event_dim)
         )
 
     @property
@@ -60,22 +71,22 @@ class Bijection(Transform):
 
     def _run(self, method: Any, value: Array, static: Any = None) -> Array:
         host = self._support.host
-        return host.run(method, self._support.frame, host.as_value(value), static)
+        return host.run(method, self._support.preconditioner, host.as_value(value), static)
 
     def __call__(self, x: Array) -> Array:
-        return self._run(Frame.from_free, x)
+        return self._run(Preconditioner.from_free, x)
 
     def _inverse(self, y: Array) -> Array:
-        return self._run(Frame.to_free, y)
+        return self._run(Preconditioner.to_free, y)
 
     def log_abs_det_jacobian(self, x: Array, y: Array, intermediates: Any = None) -> Array:
-        return self._run(Frame.log_jacobian, x, self._support.event_dim)
+        return self._run(Preconditioner.log_jacobian, x, self._support.event_dim)
 
     def forward_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        return self._support.frame.value_shape_of(shape)
+        return self._support.preconditioner.value_shape_of(shape)
 
     def inverse_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        return self._support.frame.free_shape_of(shape)
+        return self._support.preconditioner.free_shape_of(shape)
 
     def tree_flatten(self) -> Any:
         return (self._support,), (("_support",), {})

@@ -2,29 +2,41 @@
 
 import copy
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Self
 
 import pyro
 import torch
 from pyro.distributions import TorchDistribution
 
-from fboost.distribution import Boosting
-from fboost.fit import Fit
-from fboost.interception import Interception
-from fboost.joint import Slot
+from fboost.distribution import BoostedDistributionBase
+from fboost.fits.fit import Fit
+from fboost.models.joint import Slot
 from pyro_fboost.host import TorchHost
-from pyro_fboost.point import quick_log_prob
+from pyro_fboost.point import TorchFit
 from pyro_fboost.slots import SlotDistribution, intercepting
 from pyro_fboost.support import Support
 
 
-class BoostedDistribution(Boosting, TorchDistribution):
-    """A boosted density over rows, made by `fit`, `fit_target` or `load`."""
+class BoostedDistribution(BoostedDistributionBase, TorchDistribution):
+    """A boosted density, log q = log Q0 + sum_t alpha_t log d_t - log Z, as a Pyro distribution.
+
+    Make one with `fit`, `fit_target` or `load`. Its event shape is that of one row: (), (d,), or
+    for named sites the length of all of them flattened and joined.
+
+    Example:
+        >>> import numpy as np
+        >>> from pyro_fboost import BoostedDistribution
+        >>> q = BoostedDistribution.fit(np.random.default_rng(0).normal(size=(1000, 2)))
+        >>> draws = q.sample((5,))
+        >>> tuple(draws.shape), tuple(q.log_prob(draws).shape)
+        ((5, 2), (5,))
+    """
 
     arg_constraints: ClassVar[dict[str, Any]] = {}
     has_rsample = False
     _host_type = TorchHost
+    _placed_type = TorchFit
+    _intercepting = staticmethod(intercepting)
 
     def __init__(self, fit: Fit) -> None:
         self._fit = fit
@@ -34,25 +46,68 @@ class BoostedDistribution(Boosting, TorchDistribution):
 
     @property
     def support(self) -> Support:
-        return Support(self._fit.frame, self._fit.layout.regions, len(self.event_shape))
+        """The constraint on values. Its `biject_to` centres, scales and whitens them too."""
+        return Support(
+            self._fit.preconditioner, self._fit.layout.constraints, len(self.event_shape)
+        )
 
     def log_prob(self, value: torch.Tensor) -> torch.Tensor:
-        """Minus infinity outside the support."""
+        """The normalised log-density, which can be differentiated.
+
+        Args:
+            value: Of shape (*batch, *event_shape).
+
+        Returns:
+            An array of shape `batch`, which is minus infinity outside the support.
+        """
         return self._log_prob(value)
 
     @torch.no_grad()
     def sample(self, sample_shape: Sequence[int] = ()) -> torch.Tensor:
-        """Independent draws from exactly the density that `log_prob` states."""
+        """Independent draws from exactly the density that `log_prob` states.
+
+        Args:
+            sample_shape: How many, in what shape.
+
+        Returns:
+            An array of shape (*sample_shape, *batch_shape, *event_shape), without a gradient.
+        """
         return self._sample(None, sample_shape)
 
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Self:
+        """The same fit, repeated independently over a batch.
+
+        Args:
+            batch_shape: To which its own broadcasts.
+
+        Returns:
+            A distribution that shares its arrays with this one.
+        """
         expanded = copy.copy(self)
         expanded._batch_shape = torch.Size(self._expanded_shape(batch_shape))
         return expanded
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
-        """A copy on another device or in another float type, with the arguments of `Tensor.to`."""
-        host = TorchHost.of(self._fit.frame.colourer.to(*args, **kwargs))
+        """A copy on another device, or in another float type.
+
+        Args:
+            *args: As for `Tensor.to`.
+            **kwargs: Likewise.
+
+        Returns:
+            The same density.
+
+        Raises:
+            ValueError: If the float type is too coarse for this fit.
+
+        Example:
+            >>> import numpy as np, torch
+            >>> from pyro_fboost import BoostedDistribution
+            >>> q = BoostedDistribution.fit(np.random.default_rng(0).normal(size=1000))
+            >>> q.to(torch.float64).sample().dtype
+            torch.float64
+        """
+        host = TorchHost.of(self._fit.preconditioner.like.to(*args, **kwargs))
         if host.dtype not in (torch.float32, torch.float64):
             raise ValueError(f"A fit needs float32 or float64, not {host.dtype}.")
         if self._fit.needs_float64 and host.dtype != torch.float64:
@@ -61,11 +116,5 @@ class BoostedDistribution(Boosting, TorchDistribution):
         moved._fit = host.place(self._fit)
         return moved
 
-    def _evaluate(self, value: torch.Tensor) -> torch.Tensor:
-        return quick_log_prob(self._fit, value, super()._evaluate)
-
     def _sample_site(self, slot: Slot) -> torch.Tensor:
         return pyro.sample(slot.site.name, SlotDistribution(slot))
-
-    def _intercepting(self, run: Interception) -> AbstractContextManager[None]:
-        return intercepting(run)

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -12,10 +13,10 @@ from pyro.infer.inspect import get_dependencies
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 
-from fboost.backend import Array, Key
-from fboost.host import Enough, Latent, Model, Statement, Trace
-from fboost.inputs.supports import unknown_support
-from fboost.introspection import unwrapped
+from fboost.core.arrays import Array, Key
+from fboost.core.frontend import Latent, Model, StopModel, Trace, TracedSite
+from fboost.data.distributions import unwrapped
+from fboost.data.supports import unknown_support
 from pyro_fboost.precision import float_type
 from pyro_fboost.sampling import mended
 from pyro_fboost.state import without_validation
@@ -43,11 +44,11 @@ class _Sites(Messenger):
 
 class PyroModel(Model):
     def _run(self, before: Callable[[Any], None], after: Callable[[Any], None]) -> None:
-        with poutine.block(), _Sites(before, after), suppress(Enough):
+        with poutine.block(), _Sites(before, after), suppress(StopModel):
             self.function(*self.args, **self.kwargs)
 
     def trace(self, value_of: Callable[[str, Latent], Array | None], seed: int) -> Trace:
-        statements = {}
+        sites = {}
         plates: set[tuple[int, int | None]] = set()
 
         def before(site: Any) -> None:
@@ -55,12 +56,12 @@ class PyroModel(Model):
             site["value"] = _any_value(site) if value is None else _widened(value, site["fn"])
 
         def after(site: Any) -> None:
-            statements[site["name"]] = _statement(site)
+            sites[site["name"]] = _traced_site(site)
             plates.update((frame.size, frame.full_size) for frame in site["cond_indep_stack"])
 
         with self.host.seeded(seed), without_validation():
             self._run(before, after)
-        return Trace(statements, any(size < (whole or 0) for size, whole in plates))
+        return Trace(sites, any(size < (whole or 0) for size, whole in plates))
 
     def parents(self) -> dict[str, set[str]]:
         def fill(site: Any) -> None:
@@ -71,25 +72,25 @@ class PyroModel(Model):
             found = get_dependencies(model, self.args, dict(self.kwargs))["prior_dependencies"]
         return {name: set(parents) for name, parents in found.items()}
 
-    def at(self, values: Mapping[str, Array], stop: bool = False) -> dict[str, Statement]:
-        statements = {}
+    def at(self, values: Mapping[str, Array], stop: bool = False) -> dict[str, TracedSite]:
+        sites = {}
 
         def before(site: Any) -> None:
             value = values.get(site["name"])
             site["value"] = _placeholder(site) if value is None else _widened(value, site["fn"])
 
         def after(site: Any) -> None:
-            statements[site["name"]] = _statement(site)
-            if stop and statements.keys() >= values.keys():
-                raise Enough
+            sites[site["name"]] = _traced_site(site)
+            if stop and sites.keys() >= values.keys():
+                raise StopModel
 
         self._run(before, after)
-        return statements
+        return sites
 
     def suited_to(self, distributions: Iterable[Any]) -> Self:
         if set(map(float_type, distributions)) - {None} != {torch.float64}:
             return self
-        return type(self)(self.host.widened(""), self.function, self.args, self.kwargs)
+        return replace(self, host=self.host.widened(""))
 
     def sample_prior(
         self, shapes: Mapping[str, tuple[int, ...]], key: Key, count: int
@@ -118,7 +119,7 @@ class PyroModel(Model):
             if site["name"] in names:
                 drawn[site["name"]], distributions[site["name"]] = site["value"], site["fn"]
             if len(drawn) == len(names):
-                raise Enough
+                raise StopModel
 
         def prepare(site: Any) -> None:
             before(site)
@@ -155,11 +156,11 @@ class PyroModel(Model):
         }, log_prior
 
 
-def _statement(site: Any) -> Statement:
+def _traced_site(site: Any) -> TracedSite:
     kind = "latent"
     if site["is_observed"]:
         kind = "deterministic" if isinstance(unwrapped(site["fn"]), Delta) else "observed"
-    return Statement(kind, site["value"], site["fn"], site["mask"], site["scale"])
+    return TracedSite(kind, site["value"], site["fn"], site["mask"], site["scale"])
 
 
 def _widened(value: Array, distribution: Any) -> Array:

@@ -1,31 +1,28 @@
 """log_prob as NUTS and SVI call it: at one point on the CPU, and for its gradient."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import torch
 
-from fboost.complex_step import MAX_VALUES, log_prob_and_gradient
-from fboost.fit import Fit
-from fboost.space.frame import as_rows
-from pyro_fboost.host import TorchHost
+from fboost.core.layout import as_rows
+from fboost.densities.complex_step import MAX_VALUES, log_prob_and_gradient
+from fboost.fits.placed import PlacedFit
 
 
-def quick_log_prob(
-    fit: Fit, value: torch.Tensor, log_prob: Callable[[torch.Tensor], torch.Tensor]
-) -> torch.Tensor:
-    """The same as `log_prob(value)`, which it calls whenever it has no faster way."""
-    if not (_is_plain_point(value) and fit.frame.colourer.is_cpu):
-        return log_prob(value)
-    # Under torch.func a tensor has no storage to share, and the function below is refused.
-    with suppress(RuntimeError):
-        rows, batch = as_rows(value.detach().numpy(), fit.layout.event_shape)
-        if (found := log_prob_and_gradient(TorchHost.of(value), fit.density, rows)) is not None:
-            return _KnownGradient.apply(
-                value, found[0].reshape(batch), found[1].reshape(value.shape), log_prob
-            )
-    return log_prob(value)
+class TorchFit(PlacedFit):
+    def log_prob(self, value: torch.Tensor) -> torch.Tensor:
+        fit, plain = self.fit, super().log_prob
+        if not (_is_plain_point(value) and fit.preconditioner.like.is_cpu):
+            return plain(value)
+        # Under torch.func a tensor has no storage to share, and the function below is refused.
+        with suppress(RuntimeError):
+            rows, batch = as_rows(value.detach().numpy(), fit.layout.event_shape)
+            if (found := log_prob_and_gradient(self.host, fit.density, rows)) is not None:
+                return _KnownGradient.apply(
+                    value, found[0].reshape(batch), found[1].reshape(value.shape), plain
+                )
+        return plain(value)
 
 
 def _is_plain_point(value: torch.Tensor) -> bool:

@@ -17,9 +17,9 @@ from pyro.poutine.reparam_messenger import ReparamMessenger
 from pyro.poutine.replay_messenger import ReplayMessenger
 from pyro.poutine.runtime import _PYRO_STACK
 
-from fboost.interception import Interception, foreseen
-from fboost.joint import Slot
-from fboost.reparam import adapted
+from fboost.models.interception import Interception, foreseen
+from fboost.models.joint import Slot
+from fboost.models.reparam import adapted
 from pyro_fboost.model import is_latent
 from pyro_fboost.precision import float_type
 from pyro_fboost.support import Support
@@ -39,13 +39,13 @@ class SlotDistribution(TorchDistribution):
     ) -> None:
         """Its values are at least as wide as `dtype`, which is that of the prior it replaces."""
         self.slot, self.joint = slot, slot.joint
-        self.dtype = torch.promote_types(slot.frame.colourer.dtype, dtype or torch.float32)
+        self.dtype = torch.promote_types(slot.preconditioner.like.dtype, dtype or torch.float32)
         shape = slot.batch_shape if batch_shape is None else batch_shape
         super().__init__(torch.Size(shape), torch.Size(slot.event_shape), validate_args=False)
 
     @property
     def support(self) -> Support:
-        return Support(self.slot.frame, self.slot.site.regions, len(self.event_shape))
+        return Support(self.slot.preconditioner, self.slot.site.constraints, len(self.event_shape))
 
     @property
     def mean(self) -> torch.Tensor:

@@ -1,1 +1,1 @@
-"""Normalised densities with exact samplers, written for any backend."""
+"""What a fit is made of: normalised densities with exact samplers, for any array library."""

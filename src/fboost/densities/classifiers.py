@@ -1,24 +1,26 @@
 """The bounded classifiers whose odds multiply the base."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fboost.backend import Array, Backend
+from fboost.core.arrays import Array, ArrayOps
+from fboost.core.guards import FAR
+from fboost.core.records import External, Record
 from fboost.densities.density import Density
-from fboost.records import External, Record
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
 class Activation(NamedTuple):
-    apply: Callable[[Backend, Array], Array]
+    apply: Callable[[ArrayOps, Array], Array]
     slope: Callable[[Array, Array], Array]  # in NumPy, from the input and the output
 
 
-def _selu(ops: Backend, x: Array) -> Array:
+def _selu(ops: ArrayOps, x: Array) -> Array:
     below = _SELU_ALPHA * (ops.xp.exp(ops.clip(x, -60.0, 0.0)) - 1)
     return _SELU_SCALE * ops.xp.where(x > 0, x, below)
 
@@ -42,23 +44,24 @@ class Classifiers(Record):
 
     bound: float
 
-    def logits(self, ops: Backend, rows: Array, clues: Array) -> Array:
-        """Logits (T, n) from rows (n, d) and the clues (f, n) that `examine` gives."""
-        raise NotImplementedError
+    @abstractmethod
+    def logits(self, ops: ArrayOps, rows: Array, features: Array) -> Array:
+        """Logits (T, n) from rows (n, d) and the features (f, n) that `features_of` gives."""
 
-    def followed_by(self, later: Self) -> Self:
-        raise NotImplementedError
+    @abstractmethod
+    def followed_by(self, later: Self) -> Self: ...
 
 
-def examine(
-    ops: Backend, base: Density, radial: Density | None, rows: Array
+def features_of(
+    ops: ArrayOps, base: Density, radial: Density | None, rows: Array
 ) -> tuple[Array, Array]:
-    """The base's log-density, and clues (f, n) of a few units' range: the rows, then hints."""
-    log_base, hints = base.describe(ops, rows)
-    level = ops.clip(log_base, -1e9, 1e9)[None]
+    """The base's log-density, and features (f, n) of a few units' range: the rows, then others."""
+    log_base, blocks = base.with_features(ops, rows)
+    # Each is compressed to the few units over which a hidden unit responds.
+    level = ops.clip(log_base, -FAR, FAR)[None]
     if radial is not None:
-        hints = [*hints, 3 * ops.xp.tanh(0.1 * (radial.log_prob(ops, rows) - level))]
-    return log_base, ops.xp.concat([ops.asinh(ops.xp.concat([rows.T, 0.25 * level])), *hints])
+        blocks = [*blocks, 3 * ops.xp.tanh(0.1 * (radial.log_prob(ops, rows) - level))]
+    return log_base, ops.xp.concat([ops.asinh(ops.xp.concat([rows.T, 0.25 * level])), *blocks])
 
 
 class Layers(NamedTuple):
@@ -73,18 +76,18 @@ class Layers(NamedTuple):
 class Perceptrons(Classifiers):
     """Networks of one shape, stacked so that T rounds cost the calls of one.
 
-    Beside its first hidden layer each has waves, sines of the row, for detail at any scale.
+    Beside its first hidden layer each has Fourier features, for detail at any scale.
     """
 
-    frequencies: Array  # (T, waves, d)
-    phases: Array  # (T, waves, 1)
+    frequencies: Array  # (T, sines, d)
+    phases: Array  # (T, sines, 1)
     weights: tuple[Array, ...]  # each (T, outputs, inputs)
     biases: tuple[Array, ...]  # each (T, outputs, 1)
     activation: str
 
-    def forward(self, ops: Backend, clues: Array) -> Layers:
-        phases = ops.affine(self.frequencies, clues[: self.frequencies.shape[-1]], self.phases)
-        inputs, sums = [clues[: self.weights[0].shape[-1]]], []
+    def forward(self, ops: ArrayOps, features: Array) -> Layers:
+        phases = ops.affine(self.frequencies, features[: self.frequencies.shape[-1]], self.phases)
+        inputs, sums = [features[: self.weights[0].shape[-1]]], []
         for weight, bias in zip(self.weights[:-1], self.biases[:-1], strict=True):
             sums.append(ops.affine(weight, inputs[-1], bias))
             hidden = ACTIVATIONS[self.activation].apply(ops, sums[-1])
@@ -94,8 +97,8 @@ class Perceptrons(Classifiers):
         raw = ops.affine(self.weights[-1], inputs[-1], self.biases[-1])[..., 0, :]
         return Layers(phases, inputs, sums, self.bound * ops.xp.tanh(raw / self.bound))
 
-    def logits(self, ops: Backend, rows: Array, clues: Array) -> Array:
-        return self.forward(ops, clues).logits
+    def logits(self, ops: ArrayOps, rows: Array, features: Array) -> Array:
+        return self.forward(ops, features).logits
 
     def followed_by(self, later: Self) -> Self:
         return replace(
@@ -120,18 +123,13 @@ class UserClassifiers(Classifiers):
     source: UserLearner
     parameters: tuple[tuple[Array, ...], ...]
 
-    def logits(self, ops: Backend, rows: Array, clues: Array) -> Array:
-        source = self.source
-        logits = [
-            ops.call(source.host, _user_logit, found, rows, source) for found in self.parameters
-        ]
+    def logits(self, ops: ArrayOps, rows: Array, features: Array) -> Array:
+        logits = [self.source.call(ops, _user_logit, found, rows) for found in self.parameters]
         return ops.clip(ops.xp.stack(logits), -self.bound, self.bound)
 
     def followed_by(self, later: Self) -> Self:
         return replace(self, parameters=self.parameters + later.parameters)
 
 
-def _user_logit(
-    parameters: tuple[Array, ...], rows: Array, host: Backend, source: UserLearner
-) -> Array:
+def _user_logit(parameters: Any, rows: Array, _: ArrayOps, source: UserLearner) -> Array:
     return source.learner.logit(parameters, rows).reshape(rows.shape[0])

@@ -1,60 +1,83 @@
-"""What every density offers, and the two ways of drawing that they share."""
+"""What every density offers, and the ways of drawing that they share."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
 
-from fboost.backend import Array, Backend, Key
-from fboost.records import Record
+import numpy as np
+
+from fboost.core.arrays import MAX_DRAWS, NUMPY, Array, ArrayOps, Key, Shape, even_part
+from fboost.core.records import Record
+from fboost.core.streams import Rng
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
-# Proposals made at once, which bounds the memory that any number of draws needs.
-_MAX_PROPOSALS = 8192
-
 
 class Density(Record):
-    """A normalised density over rows of shape (n, d)."""
+    """A normalised density over rows of shape (n, d).
+
+    The methods that give a density change this node alone; `rewrite` takes them through a tree.
+    """
 
     @property
-    def dim(self) -> int:
-        raise NotImplementedError
+    @abstractmethod
+    def dim(self) -> int: ...
 
-    def log_prob(self, ops: Backend, rows: Array) -> Array:
-        raise NotImplementedError
+    @abstractmethod
+    def log_prob(self, ops: ArrayOps, rows: Array) -> Array: ...
 
-    def sample(self, ops: Backend, key: Key, count: int) -> Array:
+    @abstractmethod
+    def sample(self, ops: ArrayOps, key: Key, count: int) -> Array:
         """Independent draws from exactly the density that `log_prob` states."""
-        raise NotImplementedError
 
-    def describe(self, ops: Backend, rows: Array) -> tuple[Array, list[Array]]:
+    def with_features(self, ops: ArrayOps, rows: Array) -> tuple[Array, list[Array]]:
         """The log-density, and blocks (k, n) of by-products that help a classifier."""
         return self.log_prob(ops, rows), []
 
+    @property
+    def is_defensive(self) -> bool:
+        """Whether it is a wide part that only guards the others in a mixture."""
+        return False
 
-def categorical(ops: Backend, key: Key, log_weights: Array, count: int) -> Array:
+    def with_tails(self, shares: Array, widths: Array, everywhere: bool) -> "Density":
+        """With Student-t's around its Gaussians, sparing Gaussian columns unless `everywhere`."""
+        return self
+
+    def without_tails(self) -> "Density":
+        """Nor any defensive part."""
+        return self
+
+    def widened(self, factor: float) -> "Density":
+        """With the covariances of its Gaussians multiplied."""
+        return self
+
+    def bare(self) -> "Density":
+        """Without boosted factors, or the knees that hold tails in."""
+        return self
+
+
+def categorical(ops: ArrayOps, key: Key, log_weights: Array, count: int) -> Array:
     edges = ops.xp.cumsum(ops.xp.exp(log_weights), axis=0)
     return ops.searchsorted(edges[:-1], ops.uniform(key, (count,), edges) * edges[-1])
 
 
-def proposals_for(acceptance_rate: float) -> float:
-    """Proposals for each draw, on a coarse ladder so that similar fits share compiled code."""
-    return 1.25 ** math.ceil(math.log(1.03 / acceptance_rate, 1.25))
+def proposals_for(log_acceptance: float) -> float:
+    """Proposals for each draw: 3% to spare, in coarse steps so that fits share compiled code."""
+    return 1.25 ** math.ceil((math.log(1.03) - log_acceptance) / math.log(1.25))
 
 
-def collect(
-    ops: Backend,
+def rejection_sample(
+    ops: ArrayOps,
     key: Key,
     propose: Callable[[Key, int], tuple[Array, Array]],
-    count: int,
-    dim: int,
+    shape: Shape,
     like: Array,
     proposals_per_draw: float,
 ) -> Array:
-    """The first `count` of the proposals that `propose` accepts."""
-    empty = ops.zeros((count + 1, dim), like)
-    wanted = math.ceil((count + 2) * proposals_per_draw)
-    batch = math.ceil(wanted / math.ceil(wanted / _MAX_PROPOSALS))
+    """The first of the proposals that `propose` accepts, in the shape (count, d)."""
+    count, dim = shape
+    batch = even_part(math.ceil((count + 2) * proposals_per_draw), MAX_DRAWS)
 
     def step(state: tuple[Key, Array, Array]) -> tuple[Key, Array, Array]:
         key, filled, buffer = state
@@ -65,12 +88,21 @@ def collect(
         places = ops.xp.where(accepted & (places < count), places, count)
         return key, filled + accepted.sum(), ops.put(buffer, places, rows)
 
-    return ops.while_loop(lambda state: state[1] < count, step, (key, 0, empty))[2][:count]
+    start = key, 0, ops.zeros((count + 1, dim), like)
+    return ops.while_loop(lambda state: state[1] < count, step, start)[2][:count]
 
 
-def sample_in_chunks(ops: Backend, density: Density, key: Key, count: int) -> Array:
-    """Any number of draws, in little memory beyond their own."""
-    if count <= _MAX_PROPOSALS:
-        return density.sample(ops, key, count)
-    block = math.ceil(count / math.ceil(count / _MAX_PROPOSALS))
-    return ops.draw_blocks(key, count, block, partial(density.sample, ops))
+def sample_in_chunks(ops: ArrayOps, density: Density, key: Key, count: int) -> Array:
+    """One or more draws, in little memory beyond their own."""
+    return ops.draw_many(key, count, count, partial(density.sample, ops))
+
+
+def log_prob(density: Density, rows: Array) -> Array:
+    """In NumPy, at any number of rows."""
+    with np.errstate(over="ignore"):  # far rows may overflow on their way to being clipped
+        return NUMPY.map_rows(partial(density.log_prob, NUMPY), rows).astype(float)
+
+
+def draw(density: Density, count: int, rng: Rng, dtype: type = np.float32) -> Array:
+    """In NumPy."""
+    return sample_in_chunks(NUMPY, density, rng, count).astype(dtype)

@@ -1,26 +1,43 @@
 """Gaussians and their mixtures."""
 
-from typing import Self
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 
-from fboost.backend import Array, Backend, Key, rows_in_cache
+from fboost.core.arrays import Array, ArrayOps, Key, rows_in_cache
 from fboost.densities.density import LOG_SQRT_2PI, Density, categorical
-from fboost.densities.tails import Contamination, noise
+from fboost.densities.student import Contamination, noise
 
 
-class Gaussian(Density):
+class _Elliptical(Density):
+    """Its Gaussians are each of all the columns, and may have `tails`."""
+
+    def with_tails(self, shares: Array, widths: Array, everywhere: bool) -> Density:
+        return replace(self, tails=Contamination.of(shares[:, None], widths, self.dim))  # type: ignore[call-arg]
+
+    def without_tails(self) -> Density:
+        return replace(self, tails=None)  # type: ignore[call-arg]
+
+
+class Gaussian(_Elliptical):
     mean: Array  # (d,)
-    root: Array  # (d, d), with root.T @ root the covariance
+    root: Array  # (d, d), upper triangular, with root.T @ root the covariance
     whitener: Array  # (d, d), the inverse of root
     log_peak: Array
     tails: Contamination | None = None
 
     @classmethod
-    def from_moments(cls, mean: Array, covariance: Array) -> Self:
-        root = np.linalg.cholesky(covariance).T
+    def from_parameters(cls, mean: Array, root: Array, tails: Contamination | None = None) -> Self:
         log_peak = -np.log(np.diag(root)).sum() - len(mean) * LOG_SQRT_2PI
-        return cls(mean, root, np.linalg.inv(root), np.asarray(log_peak))
+        return cls(mean, root, np.linalg.inv(root), np.asarray(log_peak), tails)
+
+    @classmethod
+    def from_moments(cls, mean: Array, covariance: Array) -> Self:
+        return cls.from_parameters(mean, np.linalg.cholesky(covariance).T)
+
+    def widened(self, factor: float) -> Density:
+        return self.from_parameters(self.mean, factor**0.5 * self.root.astype(float))
 
     @property
     def dim(self) -> int:
@@ -29,24 +46,21 @@ class Gaussian(Density):
     def whiten(self, rows: Array) -> Array:
         return (rows - self.mean) @ self.whitener
 
-    def colour(self, white: Array) -> Array:
-        return white @ self.root + self.mean
-
-    def log_prob(self, ops: Backend, rows: Array) -> Array:
+    def log_prob(self, ops: ArrayOps, rows: Array) -> Array:
         white = self.whiten(rows)
         half_squares = 0.5 * (white * white).sum(-1)
         if self.tails is None:
             return self.log_peak - half_squares
         return self.log_peak + self.tails.log_kernel(ops, half_squares[None])[0]
 
-    def describe(self, ops: Backend, rows: Array) -> tuple[Array, list[Array]]:
+    def with_features(self, ops: ArrayOps, rows: Array) -> tuple[Array, list[Array]]:
         return self.log_prob(ops, rows), [ops.asinh(self.whiten(rows).T)]
 
-    def sample(self, ops: Backend, key: Key, count: int) -> Array:
-        return self.colour(noise(ops, self.tails, key, (count, self.dim), self.mean))
+    def sample(self, ops: ArrayOps, key: Key, count: int) -> Array:
+        return noise(ops, self.tails, key, (count, self.dim), self.mean) @ self.root + self.mean
 
 
-class GaussianMixture(Density):
+class GaussianMixture(_Elliptical):
     log_weights: Array  # (k,)
     means: Array  # (k, d)
     roots: Array  # (k, d, d), lower Cholesky factors
@@ -56,35 +70,42 @@ class GaussianMixture(Density):
     tails: Contamination | None = None
 
     @classmethod
-    def from_moments(cls, weights: Array, means: Array, covariances: Array) -> Self:
-        dim = means.shape[1]
-        roots = np.linalg.cholesky(covariances)
-        whiteners = np.linalg.inv(roots) * np.sqrt(0.5)
+    def from_parameters(
+        cls, log_weights: Array, means: Array, roots: Array, tails: Any = None
+    ) -> Self:
+        dim, whiteners = means.shape[1], np.linalg.inv(roots) * np.sqrt(0.5)
         offsets = -np.einsum("kij,kj->ik", whiteners, means).reshape(-1, 1)
-        log_weights = np.log(weights / weights.sum())
         log_peaks = log_weights - np.log(np.einsum("kii->ki", roots)).sum(1) - dim * LOG_SQRT_2PI
         stacked = whiteners.transpose(1, 0, 2).reshape(-1, dim)
-        return cls(log_weights, means, roots, stacked, offsets, log_peaks[:, None])
+        return cls(log_weights, means, roots, stacked, offsets, log_peaks[:, None], tails)
+
+    @classmethod
+    def from_moments(cls, weights: Array, means: Array, covariances: Array) -> Self:
+        roots = np.linalg.cholesky(covariances)
+        return cls.from_parameters(np.log(weights / weights.sum()), means, roots)
+
+    def widened(self, factor: float) -> Density:
+        roots = factor**0.5 * self.roots.astype(float)
+        return self.from_parameters(self.log_weights, self.means, roots)
 
     @property
     def dim(self) -> int:
         return self.means.shape[1]
 
-    def log_prob(self, ops: Backend, rows: Array) -> Array:
+    def log_prob(self, ops: ArrayOps, rows: Array) -> Array:
         size, dim = self.means.shape
 
         def evaluate(chunk: Array) -> Array:
             white = ops.affine(self.whiteners, chunk.T, self.offsets)
             white = white.reshape(dim, size, chunk.shape[0])
+            squares = ops.sum_squares(white)
             if self.tails is None:
-                return ops.logsumexp(self.log_peaks - ops.sum_squares(white))
-            return ops.logsumexp(
-                self.log_peaks + self.tails.log_kernel(ops, ops.sum_squares(white))
-            )
+                return ops.logsumexp(self.log_peaks - squares)
+            return ops.logsumexp(self.log_peaks + self.tails.log_kernel(ops, squares))
 
         return ops.map_rows(evaluate, rows, rows_in_cache(size * dim))
 
-    def sample(self, ops: Backend, key: Key, count: int) -> Array:
+    def sample(self, ops: ArrayOps, key: Key, count: int) -> Array:
         choice_key, noise_key = ops.split(key, 2)
         chosen = categorical(ops, choice_key, self.log_weights, count)
         white = noise(ops, self.tails, noise_key, (count, self.dim), self.means)
@@ -110,21 +131,34 @@ class LinearGaussian(Density):
             (mean - mean[own] @ slopes)[~own],
             (covariance - covariance[:, own] @ slopes)[~own][:, ~own],
         )
-        places = np.eye(len(own))
-        return cls(
-            inner, places[:, own], np.where(own, places[own], slopes), places[~own], residual
+        return cls.from_parameters(
+            inner, own, np.where(own, np.eye(len(own))[own], slopes), residual
         )
+
+    @classmethod
+    def from_parameters(
+        cls, inner: Density, columns: Array, regression: Array, residual: Gaussian
+    ) -> Self:
+        places = np.eye(len(columns))
+        return cls(inner, places[:, columns], regression, places[~columns], residual)
+
+    @property
+    def columns(self) -> Array:
+        return self.selector.any(1)
+
+    def with_tails(self, shares: Array, widths: Array, everywhere: bool) -> Density:
+        return self if everywhere else replace(self, residual=replace(self.residual, tails=None))
 
     @property
     def dim(self) -> int:
         return self.selector.shape[0]
 
-    def log_prob(self, ops: Backend, rows: Array) -> Array:
+    def log_prob(self, ops: ArrayOps, rows: Array) -> Array:
         own = rows @ self.selector
         others = (rows - own @ self.regression) @ self.placer.T
         return self.inner.log_prob(ops, own) + self.residual.log_prob(ops, others)
 
-    def sample(self, ops: Backend, key: Key, count: int) -> Array:
+    def sample(self, ops: ArrayOps, key: Key, count: int) -> Array:
         own_key, others_key = ops.split(key, 2)
         own = self.inner.sample(ops, own_key, count)
         return own @ self.regression + self.residual.sample(ops, others_key, count) @ self.placer

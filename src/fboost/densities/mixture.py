@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from fboost.backend import Array, Backend, Key
+from fboost.core.arrays import Array, ArrayOps, Key
 from fboost.densities.density import Density, categorical
 
 
@@ -17,19 +17,21 @@ class Mixture(Density):
     def dim(self) -> int:
         return self.parts[0].dim
 
-    def log_prob(self, ops: Backend, rows: Array) -> Array:
+    def log_prob(self, ops: ArrayOps, rows: Array) -> Array:
         terms = ops.xp.stack([part.log_prob(ops, rows) for part in self.parts])
         return ops.logsumexp(terms + self.log_weights[:, None])
 
-    def describe(self, ops: Backend, rows: Array) -> tuple[Array, list[Array]]:
-        log_probs, blocks = zip(*(part.describe(ops, rows) for part in self.parts), strict=True)
+    def with_features(self, ops: ArrayOps, rows: Array) -> tuple[Array, list[Array]]:
+        log_probs, blocks = zip(
+            *(part.with_features(ops, rows) for part in self.parts), strict=True
+        )
         terms = ops.xp.stack(log_probs) + self.log_weights[:, None]
         log_prob = ops.logsumexp(terms)
-        hints = [block for group in blocks for block in group]
-        # Last, since a classifier reads only as many hints as it was trained on.
-        return log_prob, [*hints, ops.asinh(ops.clip(terms - log_prob, -20.0, 0.0))]
+        features = [block for group in blocks for block in group]
+        # Last, since a classifier reads only as many features as it was trained on.
+        return log_prob, [*features, ops.asinh(ops.clip(terms - log_prob, -20.0, 0.0))]
 
-    def sample(self, ops: Backend, key: Key, count: int) -> Array:
+    def sample(self, ops: ArrayOps, key: Key, count: int) -> Array:
         choice_key, *part_keys = ops.split(key, len(self.parts) + 1)
         chosen = categorical(ops, choice_key, self.log_weights, count)
         if count == 1:
@@ -39,12 +41,16 @@ class Mixture(Density):
         places, start = 0, 0
         for index, (part, part_key) in enumerate(zip(self.parts, part_keys, strict=True)):
             mine = chosen == index
-            rows = ops.draw_some(part_key, mine.sum(), count, partial(part.sample, ops))
+            rows = ops.draw_many(part_key, mine.sum(), count, partial(part.sample, ops))
             if rows is not None:
                 places = places + mine * (ops.xp.cumsum(mine, axis=0) + (start - 1))
                 start += rows.shape[0]
                 drawn.append(rows)
         return ops.xp.concat(drawn)[places]
+
+    def without_tails(self) -> Density:
+        kept = [not part.is_defensive for part in self.parts]
+        return blend(self.parts, np.exp(self.log_weights) * kept) if any(kept) else self
 
 
 def blend(parts: Sequence[Density], weights: Sequence[float] | Array) -> Density:

@@ -1,0 +1,1 @@
+"""The paper's loop, with its learners, its cap and its guarantees."""

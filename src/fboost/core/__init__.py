@@ -1,0 +1,1 @@
+"""Array operations, hosts, records, weighted samples, and the layout of sites."""

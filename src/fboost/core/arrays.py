@@ -1,0 +1,211 @@
+"""The few array operations that the array API standard lacks, and NumPy's versions of them."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from fboost.core.guards import EXP_LIMIT
+
+Array: TypeAlias = Any
+"""A NumPy, torch or jax array."""
+Key: TypeAlias = Any
+"""A source of randomness: a jax key, or the generator of an eager library."""
+Shape: TypeAlias = tuple[int, ...]
+Sampler: TypeAlias = Callable[[Key, int], Array]
+State = TypeVar("State")
+
+CHUNK_ROWS = 2048  # evaluated at once: a hundred numbers for each then stay in the cache
+_CACHE_CELLS = 2**18  # a megabyte, past which an array leaves the cache and is several times slower
+MAX_DRAWS = 8192  # made at once, which bounds the memory that any number of draws needs
+
+
+def rows_in_cache(width: int) -> int:
+    """How many rows to take at once, if each needs this many numbers."""
+    return max(32, _CACHE_CELLS // int(width))
+
+
+def even_part(count: int, most: int) -> int:
+    """The size of the fewest equal parts, of at most this size, that cover a count."""
+    return math.ceil(count / math.ceil(count / most))
+
+
+class ArrayOps(ABC):
+    """All that a density needs of an array library. The defaults use nothing but `xp`."""
+
+    xp: Any
+
+    @abstractmethod
+    def silu(self, x: Array) -> Array: ...
+
+    @abstractmethod
+    def softplus(self, x: Array) -> Array: ...
+
+    @abstractmethod
+    def clip(self, x: Array, low: Array, high: Array) -> Array: ...
+
+    @abstractmethod
+    def logsumexp(self, x: Array) -> Array:
+        """Reduce the first axis."""
+
+    @abstractmethod
+    def search_rows(self, edges: Array, values: Array) -> Array:
+        """For each row of sorted edges (c, k), how many lie below each of its values (c, n)."""
+
+    @abstractmethod
+    def zeros(self, shape: Shape, like: Array) -> Array: ...
+
+    @abstractmethod
+    def put(self, buffer: Array, index: Array, values: Array) -> Array:
+        """Write along the first axis, in place where the library allows."""
+
+    @abstractmethod
+    def split(self, key: Key, count: int) -> list[Key]: ...
+
+    @abstractmethod
+    def normal(self, key: Key, shape: Shape, like: Array) -> Array: ...
+
+    @abstractmethod
+    def uniform(self, key: Key, shape: Shape, like: Array) -> Array: ...
+
+    @abstractmethod
+    def draw_many(self, key: Key, count: Array, at_most: int, sampler: Sampler) -> Array | None:
+        """Rows that begin with `count` draws, made a block at a time; perhaps None for no draws.
+
+        The count may be traced, and then only `at_most` is known.
+        """
+
+    @abstractmethod
+    def switch(self, index: Array, branches: Sequence[Callable], key: Key) -> Array: ...
+
+    @abstractmethod
+    def repeat(self, count: int, step: Callable[[Any, State], State], state: State) -> State: ...
+
+    @abstractmethod
+    def while_loop(self, unfinished: Callable, step: Callable, state: State) -> State: ...
+
+    @abstractmethod
+    def map_rows(self, function: Callable, rows: Array, chunk: int = CHUNK_ROWS) -> Array:
+        """Apply a row-wise function in chunks, so that memory stays bounded."""
+
+    def asinh(self, x: Array) -> Array:
+        """Several times faster than the libraries' own, with the right gradient at zero."""
+        sign = 1 - 2 * (x < 0)
+        return sign * self.xp.log(sign * x + self.xp.sqrt(x * x + 1))
+
+    def sinh(self, x: Array) -> Array:
+        """Three times as fast as NumPy's own, or torch's."""
+        half = 0.5 * self.xp.exp(x)
+        return half - 0.25 / half
+
+    def sum_squares(self, x: Array) -> Array:
+        """Reduce the first axis."""
+        return (x * x).sum(0)
+
+    def affine(self, weight: Array, x: Array, bias: Array) -> Array:
+        return weight @ x + bias
+
+    def halves(self, x: Array) -> tuple[Array, Array]:
+        """Of the first axis."""
+        return x[: x.shape[0] // 2], x[x.shape[0] // 2 :]
+
+    def searchsorted(self, edges: Array, values: Array) -> Array:
+        return self.xp.searchsorted(edges, values)
+
+    def by_column(self, rows: Array) -> Array:
+        """The same rows, laid out so that operations on a few columns run along the long axis."""
+        return rows
+
+
+class EagerOps(ArrayOps):
+    """Python's own control flow, for a library whose arrays always hold values."""
+
+    def put(self, buffer: Array, index: Array, values: Array) -> Array:
+        buffer[index] = values
+        return buffer
+
+    def split(self, key: Key, count: int) -> list[Key]:
+        return [key] * count
+
+    def draw_many(self, key: Key, count: Array, at_most: int, sampler: Sampler) -> Array | None:
+        if (count := int(count)) <= MAX_DRAWS:
+            return sampler(key, count) if count else None
+        first = sampler(key, block := even_part(count, MAX_DRAWS))
+        drawn = self.zeros((count, first.shape[1]), first)
+        drawn[:block] = first
+        for start in range(block, count, block):
+            drawn[start : start + block] = sampler(key, min(block, count - start))
+        return drawn
+
+    def switch(self, index: Array, branches: Sequence[Callable], key: Key) -> Array:
+        return branches[int(index)](key)
+
+    def repeat(self, count: int, step: Callable[[Any, State], State], state: State) -> State:
+        for index in range(count):
+            state = step(index, state)
+        return state
+
+    def while_loop(self, unfinished: Callable, step: Callable, state: State) -> State:
+        while unfinished(state):
+            state = step(state)
+        return state
+
+    def map_rows(self, function: Callable, rows: Array, chunk: int = CHUNK_ROWS) -> Array:
+        if rows.shape[0] <= chunk:
+            return function(rows)
+        starts = range(0, rows.shape[0], chunk)
+        return self.xp.concat([function(rows[start : start + chunk]) for start in starts])
+
+
+class NumPyOps(EagerOps):
+    """Those on which fits run. Keys are NumPy generators."""
+
+    xp = np
+
+    def sigmoid(self, x: Array) -> Array:
+        return 0.5 + 0.5 * np.tanh(0.5 * x)
+
+    def silu(self, x: Array) -> Array:
+        result = np.clip(-x, -EXP_LIMIT, EXP_LIMIT)
+        np.exp(result, out=result)
+        result += 1
+        return np.divide(x, result, out=result)
+
+    def asinh(self, x: Array) -> Array:
+        # NumPy's own is not vectorised on most processors, and takes eight times as long.
+        return np.copysign(np.log(np.abs(x) + np.sqrt(x * x + 1)), x)
+
+    def softplus(self, x: Array) -> Array:
+        return np.maximum(x, 0) + np.log(1 + np.exp(-np.minimum(np.abs(x), EXP_LIMIT)))
+
+    def clip(self, x: Array, low: Array, high: Array) -> Array:
+        if isinstance(low, float):
+            return x.clip(low, high)
+        return np.minimum(np.maximum(x, low), high)  # several times faster, with arrays as bounds
+
+    def logsumexp(self, x: Array) -> Array:
+        peak = x.max(0)
+        terms = np.clip(x - np.maximum(peak, np.finfo(x.dtype).min), -EXP_LIMIT, 0)
+        return peak + np.log(np.exp(terms, out=terms).sum(0))
+
+    def affine(self, weight: Array, x: Array, bias: Array) -> Array:
+        result = weight @ x
+        result += bias
+        return result
+
+    def search_rows(self, edges: Array, values: Array) -> Array:
+        return np.stack([row.searchsorted(own) for row, own in zip(edges, values, strict=True)])
+
+    def zeros(self, shape: Shape, like: Array) -> Array:
+        return np.zeros(shape, like.dtype)
+
+    def normal(self, key: Key, shape: Shape, like: Array) -> Array:
+        return key.standard_normal(shape, dtype=like.dtype)
+
+    def uniform(self, key: Key, shape: Shape, like: Array) -> Array:
+        return key.random(shape, dtype=like.dtype)
+
+
+NUMPY = NumPyOps()

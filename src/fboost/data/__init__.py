@@ -1,0 +1,1 @@
+"""What users pass: tables and runs to clean weighted rows, and their supports and distributions."""

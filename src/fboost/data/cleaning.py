@@ -1,0 +1,59 @@
+"""Third step: rows that are validated, merged, grouped into chains and dequantised."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fboost.core.arrays import Array
+from fboost.core.guards import HUGE
+from fboost.core.layout import Layout
+from fboost.core.sample import Sample
+from fboost.core.streams import Rng
+from fboost.data.chains import count_walkers, in_blocks
+from fboost.data.dequantisation import dequantise, merge_repeats, off_bounds
+from fboost.data.grids import histogram, is_lattice
+from fboost.data.point_masses import find_point_masses
+from fboost.data.validation import (
+    check_columns,
+    check_rows,
+    check_values,
+    check_vector_point_masses,
+    check_worth,
+)
+
+# Against the largest weight. A million such rows together would not move a fit.
+_NEGLIGIBLE_WEIGHT = 1e-12
+
+
+def clean(layout: Layout, listed: Array, given: Array | None, rng: Rng) -> Sample:
+    """Weighted rows strictly inside the support, from those listed and any weights given."""
+    weights = np.ones(len(listed)) if given is None else given
+    kept = weights > _NEGLIGIBLE_WEIGHT
+    rows, weights = check_values(layout, listed[kept]), weights[kept]
+    if given is not None and is_lattice(layout, listed):
+        sample = histogram(layout, listed, rows, weights, rng)
+        off_bounds(layout, sample.rows, rng)
+        return sample
+    walkers = count_walkers(np.where(kept[:, None], listed, rows.mean(0)))
+    if walkers > 1:
+        order = np.argsort(np.flatnonzero(kept) % walkers, kind="stable")
+        rows, weights = rows[order], weights[order]
+    check_rows(layout, len(rows), weighted=not kept.all())
+    point_masses = find_point_masses(layout, rows, weights)
+    rows, weights = merge_repeats(rows, weights, point_masses, rng)
+    if len(rows) > 1:  # a lone row is better described as constant columns
+        check_worth(layout, weights, weighted=given is not None)
+    check_vector_point_masses(layout, Sample.independent(rows, weights))
+    check_columns(layout, Sample.independent(rows, weights))
+    sample = in_blocks(rows, weights)
+    dequantise(layout, sample.rows, point_masses, rng)
+    return sample
+
+
+def as_sample(layout: Layout, rows: Array, rng: Rng, weights: Array | None = None) -> Sample:
+    """Our own draws, with copies of one particle in one group and no row rounded onto a bound."""
+    usable = (np.abs(rows) < HUGE).all(1)
+    rows, weights = np.array(rows[usable], float), None if weights is None else weights[usable]
+    groups = np.unique(rows[:, -1] + rows[:, 0], return_inverse=True)[1]
+    sample = replace(Sample.independent(off_bounds(layout, rows, rng), weights), groups=groups)
+    return sample[sample.weights > 1e-9]

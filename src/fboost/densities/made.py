@@ -1,0 +1,197 @@
+"""A masked autoregressive network (MADE; Germain et al. 2015), with a mixture for each column.
+
+Arrays hold one row of data in each *column*, so that sums over a few mixture components run
+along contiguous memory. Hidden units come in d - 1 groups, and group j sees columns 0..j.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from fboost.core.arrays import Array, ArrayOps, Key, rows_in_cache
+from fboost.core.guards import FAR
+from fboost.densities.density import LOG_SQRT_2PI, Density
+from fboost.densities.student import Contamination
+
+_MAX_DEVIATE = 1e15  # whose square is finite in float32
+
+
+class Conditionals(NamedTuple):
+    """Each column's mixture. Its components move and stretch together, by `shift` and `scale`."""
+
+    shift: Array  # (d, n)
+    log_scale: Array  # (d, n)
+    scale: Array  # (d, n)
+    logits: Array  # (k, d, n)
+    offsets: Array  # (k, d, n)
+    centres: Array  # (k, d, n)
+    log_widths: Array  # (k, d, n)
+
+
+class Pass(NamedTuple):
+    """Everything that one evaluation computes; training differentiates through it."""
+
+    white: Array
+    inputs: Array
+    first_in: Array
+    first: Array
+    second_in: Array
+    gate: Array
+    hidden: Array
+    conditionals: Conditionals
+    widths: Array
+    deviates: Array
+    log_terms: Array
+    log_sums: Array
+    log_norms: Array
+    log_prob: Array
+
+
+class MADE(Density):
+    """With g units in a group, h = (d - 1) g hidden units and k components."""
+
+    whitener: Array  # (d, d): reorders columns, then removes their linear dependence
+    colourer: Array  # (d, d): the inverse
+    views: Array  # (d, 2, d): each column before and after that, from the whitened ones
+    reach: Array  # (d, 2, 1): where each view saturates, somewhat beyond the data
+    limits: Array  # (4, d, 1): the least and greatest centre, then log-width, of a component
+    log_constant: Array
+    first_weight: Array  # (h, 3 d)
+    first_bias: Array  # (h, 1)
+    second_weight: Array  # (2 h, h): values, then gates
+    second_bias: Array  # (2 h, 1)
+    head_weight: Array  # ((3 k + 2) d, h)
+    head_bias: Array  # ((3 k + 2) d, 1)
+    skip_weight: Array  # (2 d, 3 d): straight from the inputs to shift and log-scale
+    tails: Contamination | None = None  # of each column's components
+    log_scale_limit: float = 15.0  # scales of 1e-7 to 1e7, which is all that float32 resolves
+
+    @classmethod
+    def from_parameters(cls, whitener: Array, **others: Any) -> Self:
+        triangle = whitener[:, np.argsort((whitener != 0).argmax(0))]
+        views = np.stack([np.linalg.inv(triangle), np.eye(len(triangle))], axis=1)
+        log_constant = np.asarray(np.log(np.diag(triangle)).sum() - len(triangle) * LOG_SQRT_2PI)
+        return cls(whitener, np.linalg.inv(whitener), views, log_constant=log_constant, **others)
+
+    def with_tails(self, shares: Array, widths: Array, everywhere: bool) -> Density:
+        learned = self.head_weight.reshape(-1, self.dim, self.head_weight.shape[1]).any((0, 2))
+        learned[0] |= np.ptp(self.head_bias[2 * self.dim :: self.dim]) > 0
+        return replace(
+            self, tails=Contamination.of(np.outer(shares, learned | everywhere), widths, 1)
+        )
+
+    def without_tails(self) -> Density:
+        return replace(self, tails=None)
+
+    @property
+    def dim(self) -> int:
+        return self.whitener.shape[0]
+
+    def forward(self, ops: ArrayOps, rows: Array) -> Pass:
+        count, dim = rows.shape
+        width = self.first_bias.shape[0]
+        white = self.whitener @ rows.T
+        views = (self.views.reshape(2 * dim, dim) @ white).reshape(dim, 2, count)
+        inputs = _inputs(ops, views, self.reach).reshape(3 * dim, count)
+        first_in = ops.affine(self.first_weight, inputs, self.first_bias)
+        first = ops.silu(first_in)
+        second_in = ops.affine(self.second_weight, first, self.second_bias)
+        gate = ops.silu(second_in[width:])
+        hidden = first + second_in[:width] * gate
+        head = ops.affine(self.head_weight, hidden, self.head_bias).reshape(
+            self.head_bias.shape[0] // dim, dim, count
+        )
+        skip = (self.skip_weight @ inputs).reshape(2, dim, count)
+        mixtures = _conditionals(ops, head, skip, self.limits, self.log_scale_limit)
+
+        widths = ops.xp.exp(mixtures.log_widths)
+        deviates = ops.clip((white - mixtures.centres) / widths, -_MAX_DEVIATE, _MAX_DEVIATE)
+        half_squares = 0.5 * deviates * deviates
+        if self.tails is not None:
+            half_squares = -self.tails.log_kernel(ops, half_squares)
+        log_terms = mixtures.logits - mixtures.log_widths - half_squares
+        log_sums, log_norms = ops.logsumexp(log_terms), ops.logsumexp(mixtures.logits)
+        log_prob = (log_sums - log_norms).sum(0) + self.log_constant
+        return Pass(
+            white, inputs, first_in, first, second_in, gate, hidden, mixtures,
+            widths, deviates, log_terms, log_sums, log_norms, log_prob,
+        )  # fmt: skip
+
+    def log_prob(self, ops: ArrayOps, rows: Array) -> Array:
+        chunk = rows_in_cache(self.head_bias.shape[0] + self.second_bias.shape[0] // 2)
+        return ops.map_rows(lambda some: self.forward(ops, some).log_prob, rows, chunk)
+
+    def with_features(self, ops: ArrayOps, rows: Array) -> tuple[Array, list[Array]]:
+        result = self.forward(ops, rows)
+        residuals = (result.white - result.conditionals.shift) / result.conditionals.scale
+        return result.log_prob, [ops.asinh(ops.clip(residuals, -FAR, FAR))]
+
+    def sample(self, ops: ArrayOps, key: Key, count: int) -> Array:
+        """Column by column, computing each group of units once: one pass of the network in all."""
+        xp, like = ops.xp, self.whitener
+        dim, width = like.shape[0], self.first_bias.shape[0]
+        groups, size = dim - 1, width // (dim - 1)
+        first_weight = self.first_weight.reshape(groups, size, 3 * dim)
+        first_bias = self.first_bias.reshape(groups, size, 1)
+        second_weight = self.second_weight.reshape(2, groups, size, width)
+        second_bias = self.second_bias.reshape(2, groups, size, 1)
+        head_weight = self.head_weight.reshape(-1, dim, width)
+        head_bias = self.head_bias.reshape(-1, dim, 1)
+        skip_weight = self.skip_weight.reshape(2, dim, 3 * dim)
+        choice_key, noise_key, stretch_key = ops.split(key, 3)
+        choices = ops.uniform(choice_key, (dim, count), like)
+        noise = ops.normal(noise_key, (dim, count), like)
+        if self.tails is not None:
+            noise = noise * self.tails.stretches(ops, stretch_key, count)
+
+        def draw(column: Array, inputs: Array, hidden: Array) -> Array:
+            head = head_weight[:, column] @ hidden.reshape(width, count) + head_bias[:, column]
+            skip = skip_weight[:, column] @ inputs.reshape(3 * dim, count)
+            mixture = _conditionals(ops, head, skip, self.limits[:, column], self.log_scale_limit)
+            return _draw(ops, mixture, choices[column], noise[column])
+
+        def advance(group: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+            white, inputs, first, hidden = state
+            inputs = ops.put(
+                inputs, group, _inputs(ops, self.views[group] @ white, self.reach[group])
+            )
+            first_in = first_weight[group] @ inputs.reshape(3 * dim, count) + first_bias[group]
+            first = ops.put(first, group, ops.silu(first_in))
+            second = second_weight[:, group] @ first.reshape(width, count) + second_bias[:, group]
+            hidden = ops.put(hidden, group, first[group] + second[0] * ops.silu(second[1]))
+            return ops.put(white, group + 1, draw(group + 1, inputs, hidden)), inputs, first, hidden
+
+        inputs = ops.zeros((dim, 3, count), like)
+        first, hidden = (ops.zeros((groups, size, count), like) for _ in range(2))
+        white = ops.put(xp.zeros_like(noise), 0, draw(0, inputs, hidden))
+        white = ops.repeat(groups, advance, (white, inputs, first, hidden))[0]
+        return white.T @ self.colourer.T
+
+
+def _inputs(ops: ArrayOps, views: Array, reach: Array) -> Array:
+    """Both views of a column compressed, and its whitened view as it is: (..., 3, n)."""
+    views = ops.clip(views, -reach, reach)
+    return ops.xp.concat([ops.asinh(views), views[..., 1:, :]], axis=-2)
+
+
+def _conditionals(
+    ops: ArrayOps, head: Array, skip: Array, limits: Array, most: float
+) -> Conditionals:
+    """Held near the data's range: unchecked, a far draw breeds a farther one in the next."""
+    shift, log_scale = head[:2] + skip
+    logits, offsets, log_widths = head[2:].reshape(3, (head.shape[0] - 2) // 3, *head.shape[1:])
+    log_scale = ops.clip(log_scale, -most, most)
+    scale = ops.xp.exp(log_scale)
+    lowest, highest, narrowest, widest = limits
+    centres = ops.clip(shift + scale * offsets, lowest, highest)
+    log_widths = ops.clip(log_scale + log_widths, narrowest, widest)
+    return Conditionals(shift, log_scale, scale, logits, offsets, centres, log_widths)
+
+
+def _draw(ops: ArrayOps, mixture: Conditionals, choice: Array, noise: Array) -> Array:
+    xp = ops.xp
+    edges = xp.cumsum(xp.exp(mixture.logits - ops.logsumexp(mixture.logits)), axis=0)
+    chosen = (edges[:-1] < choice).sum(0)[None]
+    centre = xp.take_along_axis(mixture.centres, chosen, axis=0)[0]
+    return centre + noise * xp.exp(xp.take_along_axis(mixture.log_widths, chosen, axis=0)[0])

@@ -1,0 +1,131 @@
+"""Densities seen through a transform, or cut to its domain."""
+
+import math
+from typing import Self
+
+from fboost.core.arrays import Array, ArrayOps, Key
+from fboost.densities.density import Density, proposals_for, rejection_sample
+from fboost.transforms.splines import Knees
+from fboost.transforms.support import SupportTransform
+from fboost.transforms.transform import Warps, forward_all
+
+
+class Constrained(Density):
+    """A density of standardised rows, seen in the user's coordinates."""
+
+    support: SupportTransform
+    inner: Density
+
+    @property
+    def dim(self) -> int:
+        return self.support.size
+
+    @property
+    def is_defensive(self) -> bool:
+        return self.inner.is_defensive
+
+    def log_prob(self, ops: ArrayOps, rows: Array) -> Array:
+        standard, log_jacobian = self.support.forward(ops, rows)
+        log_density = self.inner.log_prob(ops, standard) + log_jacobian
+        # So that the gradient is zero outside, whatever comes back from a mixture around this.
+        return ops.xp.where(log_jacobian > -math.inf, log_density, -math.inf)
+
+    def sample(self, ops: ArrayOps, key: Key, count: int) -> Array:
+        return self.support.inverse_rows(ops, self.inner.sample(ops, key, count))
+
+
+class Vague(Constrained):
+    """The heavy-tailed part that `robustify` adds."""
+
+    is_defensive = True
+
+
+class Standardised(Density):
+    """A density of the user's rows, with no mass outside the support, seen in standardised ones."""
+
+    support: SupportTransform
+    outer: Density
+
+    @property
+    def dim(self) -> int:
+        return self.support.dim
+
+    def log_prob(self, ops: ArrayOps, rows: Array) -> Array:
+        values, log_jacobian = self.support.inverse(ops, rows)
+        return self.outer.log_prob(ops, values) + log_jacobian
+
+    def sample(self, ops: ArrayOps, key: Key, count: int) -> Array:
+        return self.support.forward(ops, self.outer.sample(ops, key, count))[0]
+
+
+def constrained(support: SupportTransform, density: Density) -> Density:
+    """A density of standardised rows, in the user's, without a needless way there and back."""
+    return density.outer if isinstance(density, Standardised) else Constrained(support, density)
+
+
+def standard_form(support: SupportTransform, density: Density) -> Constrained:
+    """A density of the user's rows, under its own support transform or else under this one."""
+    own = isinstance(density, Constrained) and density
+    return own or Constrained(support, Standardised(support, density))
+
+
+class Truncated(Density):
+    """A density of the user's rows, less its mass outside a support."""
+
+    support: SupportTransform
+    whole: Density
+    log_mass: Array
+    proposals_per_draw: float
+
+    @classmethod
+    def from_parameters(cls, support: SupportTransform, whole: Density, log_mass: Array) -> Self:
+        return cls(support, whole, log_mass, proposals_for(log_mass))
+
+    @property
+    def dim(self) -> int:
+        return self.whole.dim
+
+    def log_prob(self, ops: ArrayOps, rows: Array) -> Array:
+        inside = self.support.contains(ops, rows)
+        return ops.xp.where(inside, self.whole.log_prob(ops, rows) - self.log_mass, -math.inf)
+
+    def sample(self, ops: ArrayOps, key: Key, count: int) -> Array:
+        def propose(key: Key, size: int) -> tuple[Array, Array]:
+            rows = self.whole.sample(ops, key, size)
+            return rows, self.support.contains(ops, rows)
+
+        shape = count, self.dim
+        return rejection_sample(ops, key, propose, shape, self.log_mass, self.proposals_per_draw)
+
+
+class Warped(Density):
+    warps: Warps
+    inner: Density  # of the warped rows
+
+    @property
+    def dim(self) -> int:
+        return self.inner.dim
+
+    def log_prob(self, ops: ArrayOps, rows: Array) -> Array:
+        straight, log_jacobian = forward_all(ops, self.warps, rows)
+        return self.inner.log_prob(ops, straight) + log_jacobian
+
+    def with_features(self, ops: ArrayOps, rows: Array) -> tuple[Array, list[Array]]:
+        straight, log_jacobian = forward_all(ops, self.warps, rows)
+        log_density, features = self.inner.with_features(ops, straight)
+        return log_density + log_jacobian, features or [ops.asinh(straight.T)]
+
+    def sample(self, ops: ArrayOps, key: Key, count: int) -> Array:
+        rows = self.inner.sample(ops, key, count)
+        for warp in self.warps[::-1]:
+            rows = warp.inverse_rows(ops, rows)
+        return rows
+
+    def bare(self) -> Density:
+        return through(tuple(warp for warp in self.warps if type(warp) is not Knees), self.inner)
+
+
+def through(warps: Warps, inner: Density) -> Density:
+    if warps and isinstance(inner, Warped):
+        return Warped(warps + inner.warps, inner.inner)
+    return Warped(warps, inner) if warps else inner

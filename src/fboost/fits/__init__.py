@@ -1,0 +1,1 @@
+"""The fitted record, the fitter that makes it, and what can be read or made from it exactly."""

@@ -1,0 +1,141 @@
+"""New fits from old that are exact: mixed, made robust, or cut to a narrower support."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from fboost.core.arrays import Array
+from fboost.core.constraints import Constraint
+from fboost.core.host import Host
+from fboost.core.layout import Layout
+from fboost.core.records import find, rewrite
+from fboost.core.streams import fixed_stream
+from fboost.densities.density import Density
+from fboost.densities.mixture import Mixture, blend
+from fboost.densities.transformed import Constrained, Standardised, Vague
+from fboost.fits.fit import Fit, sample_of
+from fboost.fits.report import Report
+from fboost.fits.wrapping import Wrapped, truncate, wrap
+from fboost.training.em import cover
+from fboost.training.preconditioning import PRECONDITIONER_ROWS
+from fboost.training.tails import contaminated, within_knees
+from fboost.transforms.support import SupportTransform
+
+# Of the vague part's Student-t's. Each overlaps the next, so a sampler can pass between them.
+_VAGUE_SHARES, _VAGUE_WIDTHS = np.array([0.15, 0.2, 0.65]), np.array([1.0, 3.0, 10.0])
+_VAGUE_REACH = 3.5  # under a logarithm, past which the vague part must fall fast to have moments
+
+
+def mix_fits(host: Host, parts: Sequence[Fit | Any], weights: Sequence[float] | None) -> Fit:
+    shares = np.ones(len(parts)) if weights is None else _fixed_weights(host, weights)
+    if shares.shape != (len(parts),) or not (
+        np.isfinite(shares).all() and (shares >= 0).all() and shares.any()
+    ):
+        raise ValueError(
+            f"mix needs {len(parts)} weights, none negative and not all zero, but got {weights}."
+        )
+    fits = [part for part in parts if isinstance(part, Fit)]
+    lead = next((fit.layout for fit in fits if fit.layout.named), fits[0].layout)
+    wrapped = [wrap(host, part, lead) for part in parts]
+    layout = lead.over(
+        _union([found for found, share in zip(wrapped, shares, strict=True) if share])
+    )
+    shares = shares / shares.sum()
+    name = "mixture of " + ", ".join(
+        f"{share:.3g} × {found.name}" for share, found in zip(shares, wrapped, strict=True)
+    )
+    se = float(shares @ [found.log_z_se for found in wrapped])
+    density = blend([found.density for found in wrapped], shares)
+    needs_float64 = max(fit.needs_float64 for fit in fits)
+    return _exact(
+        layout, density, Report(name, stopped="a mixture is exact", log_z_se=se), needs_float64
+    )
+
+
+def _fixed_weights(host: Host, weights: Any) -> Array:
+    parts = weights if isinstance(weights, list | tuple) else [weights]
+    if any(map(host.is_traced, parts)):
+        raise ValueError(
+            "mix needs fixed weights, and these are traced or need a gradient. To infer a "
+            "weight, use the host's own mixture, or add the logaddexp of the parts' weighted "
+            "log_probs as a factor."
+        )
+    return np.asarray(host.to_numpy(weights), float)
+
+
+def _union(parts: Sequence[Wrapped]) -> tuple[Constraint, ...]:
+    """The least support that holds every part's."""
+    supports = [part.layout.constraints for part in parts]
+    if len(set(supports)) == 1:
+        return supports[0]
+    if any(
+        constraint.dim < constraint.size for constraints in supports for constraint in constraints
+    ):
+        kinds = (
+            f"{part.name} on {', '.join(dict.fromkeys(map(str, part.layout.constraints)))}"
+            for part in parts
+        )
+        raise ValueError(
+            f"The parts' supports differ in dimension, so their mixture has no density: "
+            f"{'; '.join(kinds)}. Give them the same support."
+        )
+    columns = (
+        [one for constraint in constraints for one in constraint.by_column()]
+        for constraints in supports
+    )
+    return tuple(
+        reduce(Constraint.around, constraints) for constraints in zip(*columns, strict=True)
+    )
+
+
+def _exact(layout: Layout, density: Density, report: Report, needs_float64: str) -> Fit:
+    sample = sample_of(layout, density, PRECONDITIONER_ROWS, fixed_stream())
+    fit = Fit.of(
+        layout, SupportTransform.fitted(layout.constraints, sample), sample, density, report
+    )
+    return replace(fit, needs_float64=needs_float64)
+
+
+def restrict(fit: Fit, layout: Layout) -> Fit:
+    """The fit within a narrower support, normalised again."""
+    kept = truncate(
+        Wrapped(fit.density, fit.layout, fit.report.log_z_se, fit.report.base),
+        layout,
+        fixed_stream(),
+    )
+    report = Report(kept.name, stopped="it is exact", log_z_se=kept.log_z_se)
+    return _exact(layout, kept.density, report, fit.needs_float64)
+
+
+def robustify(fit: Fit, weight: float) -> Fit:
+    if not 0 <= weight <= 1:
+        raise ValueError(f"weight must lie between 0 and 1, not {weight}.")
+    note = f"{weight:g} of the mass is a vague part"
+    return fit.mixed_with([_vague(fit.layout, fit.density)], [weight], note)
+
+
+def _vague(layout: Layout, density: Density) -> Density:
+    """Student-t's in the place of its Gaussians, under the same correlations and warps.
+
+    So it has no plateau: its slope leads a sampler along any ridge, and back to the fit.
+    """
+    match density:
+        case Vague():
+            return density
+        case Mixture(parts, log_weights):
+            return blend([_vague(layout, part) for part in parts], np.exp(log_weights))
+    sample = sample_of(layout, density, PRECONDITIONER_ROWS, fixed_stream())
+    match density:
+        case Constrained(support, inner) if not find(inner, Standardised):
+            body = rewrite(inner, lambda node: node.bare(), Density)
+        case _:
+            support = SupportTransform.fitted(layout.constraints, sample)
+            body = cover(support.standardise(sample), 3, fixed_stream()).density()
+    standard = support.standardise(sample).rows
+    reach = _VAGUE_REACH / support.scale
+    ends = np.stack([np.minimum(standard.min(0), -reach), np.maximum(standard.max(0), reach)])
+    heavy = contaminated(body, _VAGUE_SHARES, _VAGUE_WIDTHS, everywhere=True)
+    return Vague(support, within_knees(heavy, support, ends))

@@ -1,0 +1,89 @@
+"""A finished fit: all that a distribution holds, and all that a file saves."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from fboost.core.layout import Layout
+from fboost.core.records import Record
+from fboost.core.sample import Sample
+from fboost.core.streams import Rng
+from fboost.data.cleaning import as_sample
+from fboost.densities.boosted import BoostedDensity
+from fboost.densities.density import Density, draw
+from fboost.densities.gaussian import Gaussian
+from fboost.densities.mixture import blend
+from fboost.densities.transformed import Constrained, constrained
+from fboost.fits.report import Report
+from fboost.training.preconditioning import preconditioners
+from fboost.transforms.preconditioner import Preconditioner
+from fboost.transforms.support import SupportTransform
+
+
+class Fit(Record):
+    layout: Layout
+    preconditioner: Preconditioner
+    site_preconditioners: tuple[Preconditioner, ...]  # for each named site alone
+    density: Density  # of flat rows in the user's coordinates
+    report: Report
+    has_rounds: bool = False  # of its own, and not only inside a base that is an earlier fit
+    needs_float64: str = ""  # why, if it does
+    absorbed: str = ""  # the fingerprints of any fits that were the priors of its draws
+
+    @classmethod
+    def of(
+        cls,
+        layout: Layout,
+        support: SupportTransform,
+        sample: Sample,
+        density: Density,
+        report: Report,
+    ) -> Self:
+        """With preconditioners that suit the sample, whose rows are in the user's coordinates."""
+        return cls(layout, *preconditioners(layout, support, sample, density), density, report)
+
+    @property
+    def support(self) -> SupportTransform:
+        return self.preconditioner.support
+
+    @property
+    def boosted(self) -> BoostedDensity | None:
+        density: Any = self.density
+        return density.inner if self.has_rounds else None
+
+    @property
+    def gaussian(self) -> Gaussian | None:
+        """The density of standardised rows, if that is simply one."""
+        match self.density:
+            case Constrained(_, Gaussian(tails=None) as inner):
+                return inner
+        return None
+
+    @property
+    def base(self) -> Self:
+        if self.boosted is None:
+            return self
+        report = Report(self.report.base, stopped="this is the base alone")
+        density = constrained(self.support, self.boosted.base)
+        return replace(self, density=density, report=report, has_rounds=False)
+
+    def mixed_with(self, parts: Sequence[Density], shares: Sequence[float], note: str) -> Self:
+        """A mixture is no product of factors, so it is its own base, and has no rounds."""
+        old, count = self.report, len(self.report.rounds)
+        name = old.base + f", boosted for {count} round{'s' * (count > 1)}" * bool(count)
+        report = replace(old, base=name, rounds=(), log_z=0.0, notes=(*old.notes, note))
+        density = blend([self.density, *parts], [1 - sum(shares), *shares])
+        return replace(self, density=density, report=report, has_rounds=False)
+
+    def fingerprint(self) -> str:
+        """For a fit in NumPy: the same in both hosts and float types, and after saving."""
+        arrays = [array for block in self.support.blocks for array in (block.scale, block.centre)]
+        values = np.concatenate([*arrays, self.preconditioner.whitening.whitener.ravel()])
+        return hashlib.sha256(values.astype("<f4").tobytes()).hexdigest()[:16]
+
+
+def sample_of(layout: Layout, density: Density, count: int, rng: Rng) -> Sample:
+    return as_sample(layout, draw(density, count, rng, float), rng)

@@ -1,1 +1,0 @@
-"""Fitting, in NumPy: rows in, a density out."""

@@ -1,0 +1,1 @@
+"""Densities without draws: SMC, importance sampling, evidence, and new fits from old."""

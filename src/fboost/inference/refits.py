@@ -1,0 +1,179 @@
+"""New fits that have no closed form in terms of the old: marginal, conditional and tempered."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fboost.boosting.options import read_options
+from fboost.core.arrays import NUMPY, Array
+from fboost.core.frontend import Model
+from fboost.core.host import Host
+from fboost.core.layout import Layout, Site
+from fboost.core.records import find, rewrite
+from fboost.core.sample import Sample
+from fboost.core.streams import Rng, Stream
+from fboost.data.selection import pick_names
+from fboost.densities.boosted import BoostedDensity
+from fboost.densities.density import Density
+from fboost.densities.external import ExternalDensity
+from fboost.densities.mixture import blend
+from fboost.densities.transformed import Truncated
+from fboost.fits.bases import AUTO
+from fboost.fits.composition import robustify
+from fboost.fits.fit import Fit, sample_of
+from fboost.fits.fitter import Fitter
+from fboost.fits.placed import log_prob_of
+from fboost.fits.wrapping import truncate, wrap
+from fboost.inference.adaptation import Problem, adapt, rough_fit
+from fboost.inference.diagnostics import FOR_A_PRIOR
+from fboost.models.requirements import require_parents, require_partners, require_shapes
+from fboost.models.structure import read_structure
+from fboost.models.targets import ModelPrior, Target
+from fboost.training.preconditioning import PRECONDITIONER_ROWS
+from fboost.transforms.support import SupportTransform
+
+_REFIT_ROWS = 30_000  # several times those of a usual fit, so that refitting adds little error
+
+
+def marginal(host: Host, fit: Fit, names: Sequence[str] | Sequence[int], seed: int) -> Fit:
+    layout, columns = _select(fit.layout, names)
+    rows = sample_of(fit.layout, fit.density, _REFIT_ROWS, Stream.MARGINAL.of(seed)).rows
+    sample = Sample.independent(rows[:, columns])
+    return Fitter(host, layout, sample, AUTO, read_options(host), seed).run(None)
+
+
+def _log_prob(host: Host, density: Density, rows: Array) -> Array:
+    return host.run(log_prob_of, density, rows, (density.dim,))
+
+
+def _select(layout: Layout, keys: Any) -> tuple[Layout, list[int]]:
+    """Some sites by name or, without names, some columns by number."""
+    if layout.named:
+        spans = {site.name: (site, span) for site, span in layout.site_columns()}
+        chosen = [spans[name] for name in pick_names(keys, layout.names)]
+        return Layout(tuple(site for site, _ in chosen)), [
+            index for _, span in chosen for index in range(span.start, span.stop)
+        ]
+    columns = np.atleast_1d(keys).tolist()
+    if (
+        not columns
+        or len(set(columns)) < len(columns)
+        or any(column not in range(layout.size) for column in columns)
+    ):
+        raise ValueError(
+            f"This fit has no names. Choose different column numbers below {layout.size}, not "
+            f"{keys}."
+        )
+    if not all(constraint.is_scalar for constraint in layout.constraints):
+        raise ValueError(
+            f"The columns of a {layout.constraints[0]} cannot be parted. Fit the ones you want on "
+            "their own."
+        )
+    shape = (len(columns),) if np.ndim(keys) else ()
+    return Layout(
+        (Site("", shape, tuple(layout.constraints[column] for column in columns)),)
+    ), columns
+
+
+def condition(host: Host, fit: Fit, values: Mapping[Any, Any], seed: int) -> Fit:
+    given_layout, given_columns = _select(fit.layout, list(values))
+    others = [key for key in fit.layout.names or range(fit.layout.size) if key not in values]
+    if not others:
+        raise ValueError(
+            "Every site is given, so nothing is left to have a distribution. Leave at least "
+            "one free."
+        )
+    layout, columns = _select(fit.layout, others)
+    arrays = [np.asarray(host.to_numpy(value), float) for value in values.values()]
+    shapes = [site.shape for site in given_layout.sites] if layout.named else [()] * len(arrays)
+    if [array.shape for array in arrays] != shapes:
+        raise ValueError(f"The values for {list(values)} must have the shapes {shapes}.")
+    given = np.concatenate([array.ravel() for array in arrays])
+    if not SupportTransform.unscaled(given_layout.constraints).contains(NUMPY, given[None]).all():
+        raise ValueError(f"The values for {list(values)} must be finite and inside the support.")
+
+    rng = Stream.CONDITION.of(seed)
+    sample = sample_of(fit.layout, fit.density, PRECONDITIONER_ROWS, rng)
+    density, fixed = host.place((fit.density, given))
+    order = np.argsort(columns + given_columns).tolist()
+
+    def log_density(rows: Array) -> Array:
+        whole = host.ops.xp.concat(
+            [rows, host.ops.xp.broadcast_to(fixed, (rows.shape[0], len(given)))], axis=-1
+        )
+        return _log_prob(host, density, whole[:, order])
+
+    start = rough_fit(layout, replace(sample, rows=sample.rows[:, columns]), rng)
+    return _refit(host, layout, start, log_density, seed)
+
+
+def temper(host: Host, fit: Fit, beta: float, prior: Any, model: Model | None, seed: int) -> Fit:
+    layout, rng = fit.layout, Stream.TEMPER.of(seed)
+    has_prior = prior is not None or model is not None
+    if prior is not None and model is not None:
+        raise ValueError("Give the original prior once: as prior= or through model=.")
+    if not (0 <= beta <= 1 if has_prior else 0 < beta < math.inf):
+        raise ValueError(
+            f"beta must be above 0, or from 0 to 1 with the original prior, not {beta}."
+        )
+    if beta == 1:
+        return fit
+    # A small power would turn thin tails, which are only a safeguard, into most of the mass.
+    core = host.place(rewrite(fit.density, lambda node: node.without_tails(), Density))
+    if has_prior:
+        original = _original_prior(host, fit, prior, model, rng)
+        placed = host.place(original)
+
+        def log_density(rows: Array) -> Array:
+            return (1 - beta) * _log_prob(host, placed, rows) + beta * _log_prob(host, core, rows)
+
+        return _refit(host, layout, blend([original, fit.density], [1, 1]), log_density, seed)
+
+    support = host.place(fit.support)
+    standard = fit.support.standardise(
+        sample_of(layout, fit.density, PRECONDITIONER_ROWS, rng)
+    ).rows
+    radius = host.to_host(
+        4 * np.quantile(np.abs(standard), 0.999, axis=0) / math.sqrt(min(beta, 1))
+    )
+
+    def flattened(rows: Array) -> Array:
+        free, log_jacobian = support.forward(host.ops, rows)
+        # A window that is flat over the bulk keeps any power of any tail integrable.
+        window = (host.ops.clip(free / radius, -1e4, 1e4) ** 4).sum(-1)
+        return beta * _log_prob(host, core, rows) + (1 - beta) * log_jacobian - window
+
+    start = blend([_widened(fit.base.density, 1 / beta), robustify(fit, 0.5).density], [2, 1])
+    return _refit(host, layout, start, flattened, seed)
+
+
+def _widened(density: Density, factor: float) -> Density:
+    """With each Gaussian's covariance multiplied, which is roughly what a power does to it."""
+
+    # A boosted or truncated part would no longer be normalised.
+    if find(density, BoostedDensity | Truncated):
+        return density
+    return rewrite(density, lambda node: node.widened(factor), Density)
+
+
+def _original_prior(host: Host, fit: Fit, prior: Any, model: Model | None, rng: Rng) -> Density:
+    layout = fit.layout
+    if model is None:
+        return truncate(wrap(host, prior, layout), layout, rng).density
+    layout.require_names("temper(model=...)")
+    found = read_structure(model, runs=1)
+    require_shapes(layout, found)
+    require_partners(found, layout.names)
+    require_parents(model, layout.names, found.latents)
+    if improper := [name for name in layout.names if not found.latents[name].proper]:
+        raise ValueError(f"{improper} have no proper prior. Temper without the model instead.")
+    return ExternalDensity.of(ModelPrior(model, layout, found))
+
+
+def _refit(host: Host, layout: Layout, start: Density, log_density: Any, seed: int) -> Fit:
+    problem = Problem(layout, start, Target(log_density), FOR_A_PRIOR)
+    fit = adapt(host, problem, read_options(host), seed, None)[0].fit
+    return replace(fit, report=replace(fit.report, model_evaluations=0))

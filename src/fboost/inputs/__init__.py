@@ -1,1 +1,0 @@
-"""Draws as users hold them, to clean weighted rows, or to an error that names the remedy."""

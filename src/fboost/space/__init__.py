@@ -1,1 +1,0 @@
-"""Named, constrained coordinates, and the way between them and standardised real ones."""

@@ -1,0 +1,93 @@
+"""Choosing the base: the cheapest that is enough, from a Gaussian up to a blend with networks."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fboost.core.layout import Layout
+from fboost.core.progress import Progress
+from fboost.core.records import to_float32
+from fboost.core.sample import Sample
+from fboost.core.streams import Rng
+from fboost.densities.density import Density
+from fboost.densities.gaussian import Gaussian
+from fboost.densities.student import StudentT
+from fboost.training.covariance import shrunk_moments
+from fboost.training.cross_validation import CrossValidation
+from fboost.training.made import View
+from fboost.training.mixture_path import MixturePath
+from fboost.training.orders import along_a_tree
+from fboost.training.search import Base, ModelSearch
+from fboost.training.warps import MAX_WARP_ROWS, WarpFitter, column_warps, trial_rows
+from fboost.transforms.support import SupportTransform
+
+# Independent rows, below which these have more parameters than the rows can fix.
+_MIN_WARP_ROWS, _MIN_NETWORK_ROWS = 40, 300
+_PLANE = 2  # columns, in which mixtures do all that a network can
+_MANY_COLUMNS = 20  # among which a warp will leave one or two not quite Gaussian
+_SLIGHT = 0.02  # nats a row that mixtures find there, after which a classifier would find nothing
+
+
+class TrainingSet(NamedTuple):
+    layout: Layout
+    support: SupportTransform
+    train: Sample  # standardised
+    held: Sample  # likewise, and empty if there are few rows
+
+
+def choose_base(data: TrainingSet, rng: Rng, tell: Progress, networks: bool = True) -> Base:
+    _, support, train, held = data
+    dim, size = train.dim, train.effective_size
+    validation = CrossValidation(
+        train, held, to_float32(StudentT.floor(support.heavy, support.scale)), rng
+    )
+    plain = MixturePath(validation, rng)
+    paths = [plain]
+    search = ModelSearch(validation, paths, support, rng, tell)
+    if plain.is_simply_gaussian():
+        return search.blend(plain.candidates[:1])._replace(enough="the rows look simply Gaussian")
+    if size <= _MIN_WARP_ROWS or validation.fewest_rows < dim + 5:
+        search.grow_mixtures()
+        return search.best()
+    tell(0, "warps")
+    tree = along_a_tree(trial_rows(train, rng), rng)
+    warped_path = MixturePath(validation, rng, WarpFitter(train, support.heavy, tree, rng))
+    if warped_path.is_warped:
+        paths.append(warped_path)
+    if warped_path.is_warped and warped_path.scores[0] > plain.scores[0]:
+        if warped_path.is_simply_gaussian():
+            enough = "the warps leave nothing more to find"
+            return search.blend(warped_path.candidates[:1])._replace(enough=enough)
+        before, after = ((~path.gaussian_columns).sum() for path in paths)
+        if dim >= _MANY_COLUMNS and after <= _PLANE < before:
+            paths.remove(plain)
+            search.grow_mixtures()
+            slight = max(warped_path.scores) < warped_path.scores[0] + _SLIGHT
+            return search.best()._replace(enough="the warps leave little to find" * slight)
+    search.grow_mixtures()
+    if networks and dim > _PLANE and size > max(_MIN_NETWORK_ROWS, 5 * dim):
+        # Which order suits a network is hard to foresee, and unlike networks blend well.
+        given, gaussian = np.arange(dim), plain.gaussian_columns
+        warps = column_warps(train.at_most(MAX_WARP_ROWS, rng), support.heavy)
+        views = ((), given), ((), given[::-1]), (warps, tree)
+        search.train_networks([View(first, order, gaussian) for first, order in views])
+    return search.best()
+
+
+def gaussian_base(data: TrainingSet) -> Base:
+    return Base(_gaussian(data.train), "Gaussian", lambda _: _gaussian(data.train + data.held))
+
+
+def best_mixture(data: TrainingSet, rng: Rng) -> Base:
+    """The Gaussian mixture alone."""
+    ones = np.ones(data.train.dim)
+    validation = CrossValidation(data.train, data.held, to_float32(StudentT.floor(ones, ones)), rng)
+    search = ModelSearch(
+        validation, [MixturePath(validation, rng)], data.support, rng, lambda *_: None
+    )
+    search.grow_mixtures()
+    return search.best()
+
+
+def _gaussian(sample: Sample) -> Density:
+    return to_float32(Gaussian.from_moments(*shrunk_moments(sample.without_outliers())))

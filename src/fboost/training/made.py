@@ -1,0 +1,203 @@
+"""Maximum likelihood for the masked autoregressive network."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fboost.core.arrays import NUMPY, Array
+from fboost.core.records import to_float32
+from fboost.core.sample import Sample
+from fboost.core.streams import Rng
+from fboost.densities.classifiers import ACTIVATIONS
+from fboost.densities.density import Density, log_prob
+from fboost.densities.gaussian import Gaussian
+from fboost.densities.made import MADE, Pass
+from fboost.densities.transformed import through
+from fboost.training.covariance import shrunk_moments
+from fboost.training.soap import BATCH, EPOCHS, SOAP, Parameters, Schedule, StepRule
+from fboost.training.warps import warped
+from fboost.transforms.transform import Warps
+
+_WIDTH = 64  # hidden units: a step costs their square, and wider networks were no closer
+_COMPONENTS = 6  # in each column's mixture, enough for two modes with their skews and tails
+_MARGIN = 1.5  # times the data's range, within which the network may place a component
+_MIN_LOG_WIDTH = -12.0  # about fifty steps of float32
+_LOG_FLOOR_WEIGHT = -9.0  # that of one outlier among 8,000 rows
+
+
+def start_made(
+    sample: Sample, order: Array, rng: Rng, fixed: int = 0
+) -> tuple[MADE, dict[str, StepRule]]:
+    """A network that starts as a robust Gaussian, and how each of its trained parameters moves.
+
+    The first `fixed` columns of the order are simply Gaussian, and stay so.
+    """
+    dim = sample.dim
+    triangle = replace(sample, rows=sample.rows[:, order]).whitener()
+    head_bias = np.zeros((3 * _COMPONENTS + 2, dim))
+    head_bias[2 + _COMPONENTS : 2 + 2 * _COMPONENTS, fixed:] = np.linspace(-1, 1, _COMPONENTS)[
+        :, None
+    ]
+    head_bias[2 + 2 * _COMPONENTS :, fixed:] = -0.2
+    if fixed:
+        leading = replace(sample, rows=sample.rows[:, order[:fixed]])
+        normal = Gaussian.from_moments(*shrunk_moments(leading))
+        triangle[:fixed, :fixed], head_bias[0, :fixed] = (
+            normal.whitener.T,
+            normal.mean @ normal.whitener,
+        )
+    whitener = triangle @ np.eye(dim)[order]
+    views = np.stack([np.linalg.inv(triangle), np.eye(dim)], axis=1)
+    seen_views = views @ (whitener @ sample.without_outliers().rows.T)
+    low, high = (
+        np.minimum(seen_views.min(-1), -3)[..., None],
+        np.maximum(seen_views.max(-1), 3)[..., None],
+    )
+    log_range = np.log(high - low)[:, 1]
+
+    columns = np.arange(dim)
+    seen = np.repeat(columns, 3)
+    units = np.repeat(columns[:-1], math.ceil(_WIDTH / (dim - 1)))
+    heads = np.tile(columns, 3 * _COMPONENTS + 2)
+    # In the neck of a funnel, the noise of full-sized steps in the shift would swamp the signal.
+    pace = np.where(np.arange(len(heads)) < dim, 0.2, 1.0)[:, None] * (heads >= fixed)[:, None]
+    first = 1.0 * (units[:, None] >= seen)
+    second = 1.0 * (np.tile(units, 2)[:, None] >= units)
+    head = (heads[:, None] > units) * pace / 2
+    skip = (heads[: 2 * dim, None] > seen) * np.repeat([0.3, 1.0], dim)[:, None]
+    skip[dim:, 2::3] = 0  # an uncompressed input would move a log-scale without limit
+    skip[heads[: 2 * dim] < fixed] = 0
+
+    def scattered(mask: Array) -> Array:
+        return mask * rng.standard_normal(mask.shape) / np.sqrt((mask**2).sum(1, keepdims=True))
+
+    narrowest, widest = np.full_like(log_range, _MIN_LOG_WIDTH), log_range + np.log(0.3)
+    network = MADE.from_parameters(
+        whitener,
+        reach=_MARGIN * np.maximum(-low, high),
+        limits=np.stack([_MARGIN * low[:, 1], _MARGIN * high[:, 1], narrowest, widest]),
+        first_weight=scattered(first) * 0.3,
+        first_bias=0.5 * rng.standard_normal((len(units), 1)),
+        second_weight=0.5 * scattered(second),
+        second_bias=np.zeros((2 * len(units), 1)),
+        head_weight=np.zeros(head.shape),
+        head_bias=head_bias.reshape(-1, 1),
+        skip_weight=np.zeros(skip.shape),
+    )
+    return to_float32(network), {
+        "first_weight": StepRule(first, is_weight=True),
+        "first_bias": StepRule(),
+        "second_weight": StepRule(second, is_weight=True),
+        "second_bias": StepRule(),
+        "head_weight": StepRule(head, is_weight=True),
+        "head_bias": StepRule(pace),
+        "skip_weight": StepRule(skip, is_weight=True),
+    }
+
+
+def gradient(network: MADE, result: Pass, weights: Array) -> Parameters:
+    """The gradient of weights @ log_prob, by the chain rule through `MADE.forward`."""
+    mixtures, count = result.conditionals, len(weights)
+    size, dim, _ = mixtures.logits.shape
+    d_head = np.empty((3 * size + 2, dim, count), weights.dtype)
+    d_logits, d_offsets, d_widths = d_head[2:].reshape(3, size, dim, count)
+    owned = np.exp((result.log_terms - result.log_sums).clip(-20, 0)) * weights
+    d_logits[:] = owned - np.exp((mixtures.logits - result.log_norms).clip(-20, 0)) * weights
+    lowest, highest, narrowest, widest = network.limits
+    pull = owned * result.deviates
+    d_centres = pull / result.widths * ((mixtures.centres > lowest) & (mixtures.centres < highest))
+    free = (mixtures.log_widths > narrowest) & (mixtures.log_widths < widest)
+    np.multiply(pull * result.deviates - owned, free, out=d_widths)
+    np.multiply(d_centres, mixtures.scale, out=d_offsets)
+    d_head[0] = d_centres.sum(0)
+    d_head[1] = (d_widths + d_offsets * mixtures.offsets).sum(0) * (
+        np.abs(mixtures.log_scale) < network.log_scale_limit
+    )
+    d_head = d_head.reshape(-1, count)
+
+    silu_slope = ACTIVATIONS["silu"].slope
+    d_hidden = network.head_weight.T @ d_head
+    values, gate_in = np.split(result.second_in, 2)
+    d_second = np.concatenate(
+        [d_hidden * result.gate, d_hidden * values * silu_slope(gate_in, result.gate)]
+    )
+    d_first = (d_hidden + network.second_weight.T @ d_second) * silu_slope(
+        result.first_in, result.first
+    )
+    ones = np.ones((count, 1), weights.dtype)
+    return {
+        "first_weight": d_first @ result.inputs.T,
+        "first_bias": d_first @ ones,
+        "second_weight": d_second @ result.first.T,
+        "second_bias": d_second @ ones,
+        "head_weight": d_head @ result.hidden.T,
+        "head_bias": d_head @ ones,
+        "skip_weight": d_head[: 2 * dim] @ result.inputs.T,
+    }
+
+
+class View(NamedTuple):
+    """How a network sees the rows: after some warps, and then in an order of their columns."""
+
+    warps: Warps
+    order: Array
+    gaussian: Array  # a mask of the columns that are simply Gaussian, which go first
+
+
+class MADEFitter:
+    """One network. Rows that `floor` explains far better are outliers."""
+
+    def __init__(self, train: Sample, held: Sample, floor: Density, view: View, rng: Rng) -> None:
+        warps, order, gaussian = view
+        order = order[np.argsort(~gaussian[order], kind="stable")]
+        train, held = warped(train, warps), warped(held, warps)
+        self._start, self._rules = start_made(train, order, rng, gaussian.sum())
+        self._floor, self._warps, self._train = floor, warps, train
+        held_floor = log_prob(floor, held.rows) + _LOG_FLOOR_WEIGHT
+
+        def score(parameters: Parameters) -> float:
+            log_network = log_prob(replace(self._start, **parameters), held.rows)
+            return float(held.shares @ np.logaddexp(log_network, held_floor))
+
+        steps = int(np.clip(EPOCHS * train.effective_size / BATCH, 100, 1500))
+        schedule = Schedule(steps, rate=0.025, check_every=max(10, steps // 20), patience=6)
+        self._optimiser = self._optimise(self._start, train, score, schedule, rng)
+
+    def run(self, fraction: float = 1.0) -> Density:
+        return through(self._warps, replace(self._start, **self._optimiser.run(fraction)))
+
+    def finish(self, more: Sample, rng: Rng) -> Density:
+        """A few gentle steps on its own rows and these."""
+        if not len(more):
+            return self.run()
+        steps = max(1, self._optimiser.best_step // 4)
+        schedule = Schedule(steps, rate=0.007, check_every=steps, patience=1)
+        start = replace(self._start, **self._optimiser.run())
+        everything = self._train + warped(more, self._warps)
+        optimiser = self._optimise(start, everything, lambda _: 0.0, schedule, rng)
+        return through(self._warps, replace(start, **optimiser.run()))
+
+    def _optimise(
+        self,
+        start: MADE,
+        sample: Sample,
+        score: Callable[[Parameters], float],
+        schedule: Schedule,
+        rng: Rng,
+    ) -> SOAP:
+        rows = sample.rows[sample.draw(schedule.steps * BATCH, rng)].reshape(
+            schedule.steps, BATCH, -1
+        )
+
+        def loss_gradient(parameters: Parameters, step: int) -> Parameters:
+            network = replace(start, **parameters)
+            result = network.forward(NUMPY, rows[step])
+            # Ten nats lower, so that rows which the young network misses still teach it.
+            log_floor = self._floor.log_prob(NUMPY, rows[step]) + (_LOG_FLOOR_WEIGHT - 10)
+            return gradient(network, result, NUMPY.sigmoid(result.log_prob - log_floor) / -BATCH)
+
+        trained = {name: getattr(start, name) for name in self._rules}
+        return SOAP(trained, self._rules, loss_gradient, score, schedule)

@@ -1,0 +1,182 @@
+"""Mixtures and networks, each trained for as long as it shows promise, and the best blend."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import cycle
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fboost.core.arrays import Array
+from fboost.core.progress import Progress
+from fboost.core.records import to_float32
+from fboost.core.sample import Sample
+from fboost.core.streams import Rng
+from fboost.densities.density import Density
+from fboost.densities.mixture import blend
+from fboost.training.cross_validation import Candidate, CrossValidation
+from fboost.training.made import MADEFitter, View
+from fboost.training.mixture_path import MixturePath
+from fboost.training.tails import TailFitter, tail_share
+from fboost.transforms.support import SupportTransform
+
+_NETWORK_PENALTY = 0.027  # nats a row, for taking about as long as a mixture of hundreds
+_LEAST_PROJECTED_GAIN = 0.01  # what any network may yet gain, since averaging alone gives that
+_ENSEMBLE_GAIN = 0.05  # from averaging networks, past which one more is likely to pay its penalty
+_DECISIVE_LEAD = 0.5  # of a network, in nats a row, past which mixtures only fill its holes
+_MIN_CANDIDATES = 4  # before which no path is given up: a ring gains nothing until eight parts
+
+
+class Base(NamedTuple):
+    density: Density  # has not seen the held-out rows
+    name: str
+    complete: Callable[[Rng], Density]  # the same, refitted on every row
+    enough: str = ""  # why boosting would add nothing, if it would not
+    log_z_se: float = 0.0
+
+
+class ModelSearch:
+    def __init__(
+        self,
+        validation: CrossValidation,
+        paths: list[MixturePath],
+        support: SupportTransform,
+        rng: Rng,
+        tell: Progress,
+    ) -> None:
+        self._support = support
+        self._validation, self._paths, self._rng, self._tell = validation, paths, rng, tell
+        self._networks: list[Candidate[MADEFitter]] = []
+
+    @property
+    def _mixtures(self) -> list[Candidate[Any]]:
+        return [candidate for path in self._paths for candidate in path.candidates]
+
+    def grow_mixtures(self) -> None:
+        growing = self._paths
+        while growing:
+            self._tell(len(growing[0].candidates), "Gaussian mixtures")
+            growing = [path for path in growing if path.grow()]
+            growing = list(filter(self._may_win, growing))
+
+    def train_networks(self, views: list[View]) -> None:
+        """Try each view briefly, and go on with those that show promise."""
+        folds = self._validation.folds
+        # Under cross-validation the folds share the views out, and stand or fall together.
+        ensembles = [[view] for view in views] if len(folds) == 1 else [views]
+        started = {self._start(ensemble, 0.08): ensemble for ensemble in ensembles}
+        networks = list(started)
+        for fraction in (0.2, 0.45):
+            earlier = {network: self._validation.score(network) for network in networks}
+            for network in networks:
+                network.densities, network.scores = self._train(network.members, fraction)
+            networks = [one for one in networks if self._promising(one, earlier[one], networks)]
+        for network in networks:
+            network.densities, network.scores = self._train(network.members, 1.0)
+        if len(networks) > 1:
+            best = max(networks, key=self._validation.score)
+            alone, together = (
+                self._validation.stack([*self._mixtures, *some])[1] for some in ([best], networks)
+            )
+            # Networks that err in different ways gain from averaging, and so will one more.
+            if together > alone + _ENSEMBLE_GAIN:
+                networks.append(self._start(started[best], 1.0))
+        self._networks = networks
+
+    def best(self) -> Base:
+        score, mixtures = self._validation.score, self._mixtures
+        if (
+            max(map(score, self._networks), default=-np.inf)
+            > max(map(score, mixtures)) + _DECISIVE_LEAD
+        ):
+            # The largest mixtures know their own rows by heart, which would mislead a classifier.
+            mixtures = [
+                candidate
+                for path in self._paths
+                for candidate in path.candidates[: max(1, int(np.argmax(path.scores)))]
+            ]
+        return self.blend(self._validation.select([*mixtures, *self._networks]))
+
+    def blend(self, chosen: list[Candidate[Any]]) -> Base:
+        validation = self._validation
+        weights = validation.stack(chosen)[0]
+        shares = dict(zip(chosen, weights, strict=True))
+        paths = [
+            (path, own)
+            for path in self._paths
+            if (
+                own := {
+                    candidate: shares[candidate]
+                    for candidate in path.candidates
+                    if candidate in shares
+                }
+            )
+        ]
+        networks = [
+            (member, shares[ensemble] / len(ensemble.members))
+            for ensemble in self._networks
+            if ensemble in shares
+            for member in ensemble.members
+        ]
+
+        def assemble(more: Sample, rng: Rng) -> Density:
+            parts = [(member.finish(more, rng), share) for member, share in networks]
+            parts += [(path.blend(own, more), sum(own.values())) for path, own in paths]
+            return to_float32(blend(*zip(*parts, strict=True)))
+
+        counts = [(path.size(own), "warped " * path.is_warped + "Gaussian") for path, own in paths]
+        counts.append((len(networks), "autoregressive network"))
+        name = " and ".join(f"{count} {kind}{'s' * (count > 1)}" for count, kind in counts if count)
+        name = "Gaussian" if name == "1 Gaussian" else name
+        body = assemble(validation.held[:0], self._rng)
+        share = tail_share(validation, chosen, weights, body)
+        tails = TailFitter(self._support, validation.train + validation.held, share)
+        return Base(
+            tails.added(body),
+            name + ", with heavy tails" * (share > 0),
+            lambda rng: tails.finished(
+                assemble(validation.held, rng) if len(validation.held) else body, rng
+            ),
+        )
+
+    def _may_win(self, path: MixturePath) -> bool:
+        """A warp must help at every size. Plain mixtures may trail for a while, and catch up."""
+        scores = path.scores
+        if len(scores) < _MIN_CANDIDATES:
+            return True
+        if path.is_warped:
+            return max(scores) >= max(max(rival.scores[: len(scores)]) for rival in self._paths)
+        if len(scores) > _MIN_CANDIDATES and max(scores) < max(
+            rival.scores[0] for rival in self._paths
+        ):
+            return False
+        projection = max(scores) + 3 * (max(scores) - max(scores[:-2])) + 0.05
+        return projection > max(map(self._validation.score, self._mixtures))
+
+    def _start(self, views: list[View], fraction: float) -> Candidate[MADEFitter]:
+        ensemble = [
+            MADEFitter(train, held, self._validation.floor, view, self._rng)
+            for (train, held), view in zip(self._validation.folds, cycle(views))
+        ]
+        return Candidate(
+            ensemble,
+            *self._train(ensemble, fraction),
+            _NETWORK_PENALTY * len(ensemble),
+            is_network=True,
+        )
+
+    def _train(self, ensemble: list[MADEFitter], fraction: float) -> tuple[list[Density], Array]:
+        self._tell(15 + 30 * fraction, "networks")
+        densities = [fitter.run(fraction) for fitter in ensemble]
+        return densities, self._validation.scores(densities)
+
+    def _promising(
+        self, network: Candidate[Any], earlier_score: float, networks: list[Candidate[Any]]
+    ) -> bool:
+        """Whether it would be chosen, were it to gain as much again as it has just gained."""
+        projection = network.scores + max(
+            self._validation.score(network) - earlier_score, _LEAST_PROJECTED_GAIN
+        )
+        projected = replace(network, scores=projection)
+        rivals = [rival for rival in networks if rival is not network]
+        return projected in self._validation.select([*self._mixtures, projected, *rivals])

@@ -1,0 +1,1 @@
+"""Bijections with one interface: supports, whitening and warps."""

@@ -1,0 +1,51 @@
+"""NumPyro's distributions and MCMC, as the core sees them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from numpyro import distributions
+from numpyro.infer import MCMC
+from numpyro.infer.hmc import hmc
+
+from fboost.core.arrays import Array, Key
+from fboost.core.frontend import Frontend, NUTSSettings, Run, not_yet_run
+from numpyro_fboost.model import NumPyroModel
+from numpyro_fboost.programs import precise
+
+
+class NumPyroFrontend(Frontend):
+    model_type = NumPyroModel
+    distribution_type = distributions.Distribution
+    constraints = distributions.constraints
+
+    def nuts(self, potential: Callable, start: Array, settings: NUTSSettings, seed: int) -> Array:
+        warmup, draws, depth, step_size = settings
+        begin, advance = hmc(potential, algo="NUTS")
+
+        def chain(start: Array, key: Key) -> Array:
+            state = begin(
+                start,
+                warmup,
+                step_size=step_size,
+                adapt_mass_matrix=False,
+                max_tree_depth=depth,
+                rng_key=key,
+            )
+            return jax.lax.scan(
+                lambda state, _: (new := advance(state), new.z), state, length=warmup + draws
+            )[1][warmup:]
+
+        return jax.jit(precise(chain))(start, jax.random.key(seed))
+
+    def sample_from(self, distribution: Any, key: Key, count: int) -> Array:
+        return distribution.sample(key, (count,))
+
+    def read_run(self, data: Any) -> Run | None:
+        if not isinstance(data, MCMC):
+            return None
+        if data._states is None:
+            raise not_yet_run()
+        return Run(
+            data.get_samples(), getattr(data.sampler, "model", None), data._args, data._kwargs
+        )

@@ -1,0 +1,109 @@
+"""jax's versions of the core's array operations, with control flow that can be traced."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from fboost.core.arrays import (
+    CHUNK_ROWS,
+    MAX_DRAWS,
+    Array,
+    ArrayOps,
+    Key,
+    Sampler,
+    State,
+    even_part,
+)
+
+_UNROLLED = 8  # XLA fuses a few explicit additions, and runs them twice as fast as a reduction
+_BLOCK = 512  # draws at a time where their number is traced, so that few are wasted
+
+
+class JaxOps(ArrayOps):
+    xp = jnp
+
+    def silu(self, x: Array) -> Array:
+        return jax.nn.silu(x)
+
+    def softplus(self, x: Array) -> Array:
+        return jax.nn.softplus(x)
+
+    def clip(self, x: Array, low: Array, high: Array) -> Array:
+        return jnp.clip(x, low, high)
+
+    def logsumexp(self, x: Array) -> Array:
+        if x.shape[0] > _UNROLLED:
+            return jax.nn.logsumexp(x, axis=0)
+        terms = jnp.unstack(x)
+        lowest = jnp.asarray(jnp.finfo(x.dtype).min)
+        peak = jax.lax.stop_gradient(reduce(jnp.maximum, terms, lowest))
+        return peak + jnp.log(sum(jnp.exp(term - peak) for term in terms))
+
+    def sum_squares(self, x: Array) -> Array:
+        if x.shape[0] > 2 * _UNROLLED:
+            return (x * x).sum(0)
+        return sum(term * term for term in jnp.unstack(x))
+
+    def split(self, key: Key, count: int) -> list[Key]:
+        return list(jax.random.split(key, count))
+
+    def normal(self, key: Key, shape: tuple[int, ...], like: Array) -> Array:
+        return jax.random.normal(key, shape, like.dtype)
+
+    def uniform(self, key: Key, shape: tuple[int, ...], like: Array) -> Array:
+        return jax.random.uniform(key, shape, like.dtype)
+
+    def zeros(self, shape: tuple[int, ...], like: Array) -> Array:
+        return jnp.zeros(shape, like.dtype)
+
+    def put(self, buffer: Array, index: Array, values: Array) -> Array:
+        return buffer.at[index].set(values)
+
+    def switch(self, index: Array, branches: Sequence[Callable[[Key], Array]], key: Key) -> Array:
+        return jax.lax.switch(index, branches, key)
+
+    def searchsorted(self, edges: Array, values: Array) -> Array:
+        few = edges.size <= 16 or values.size <= 16
+        return jnp.searchsorted(edges, values, method="compare_all" if few else "scan")
+
+    def search_rows(self, edges: Array, values: Array) -> Array:
+        return (values[:, None] > edges[:, :, None]).sum(1)
+
+    def repeat(self, count: int, step: Callable[[Any, State], State], state: State) -> State:
+        return jax.lax.fori_loop(0, count, step, state)
+
+    def while_loop(
+        self, unfinished: Callable[[State], Any], step: Callable[[State], State], state: State
+    ) -> State:
+        return jax.lax.while_loop(unfinished, step, state)
+
+    def map_rows(
+        self, function: Callable[[Array], Array], rows: Array, chunk: int = CHUNK_ROWS
+    ) -> Array:
+        count = rows.shape[0]
+        if count <= chunk:
+            return function(rows)
+        chunks = math.ceil(count / chunk)
+        # Each chunk takes every n-th row, so rows sharded over devices stay spread over them.
+        padded = jnp.pad(rows, ((0, -count % chunks), (0, 0)), mode="edge")
+        mapped = jax.lax.map(function, padded.reshape(-1, chunks, rows.shape[1]).swapaxes(0, 1))
+        return mapped.swapaxes(0, 1).reshape(padded.shape[0], *mapped.shape[2:])[:count]
+
+    def draw_many(self, key: Key, count: Array, at_most: int, sampler: Sampler) -> Array:
+        block = even_part(at_most, MAX_DRAWS) if isinstance(count, int) else _BLOCK
+        if at_most <= block:
+            return sampler(key, at_most)
+        draw_block = jax.jit(lambda key: sampler(key, block))  # so that it is traced only once
+        like = jax.eval_shape(draw_block, key)
+
+        def step(index: Array, rows: Array) -> Array:
+            # A block that would pass the end is moved back, over draws that it replaces.
+            drawn = draw_block(jax.random.fold_in(key, index))
+            return jax.lax.dynamic_update_slice_in_dim(rows, drawn, index * block, axis=0)
+
+        empty = jnp.zeros((at_most, like.shape[1]), like.dtype)
+        return jax.lax.fori_loop(0, -(-count // block), step, empty)
