@@ -3,7 +3,7 @@
 from fboost.boosting.learners import Learner, Network
 from fboost.boosting.rounds import Round
 from fboost.boosting.theory import guaranteed_decrease, kl_bound, rounds_needed, theory_step
-from fboost.core.constraints import periodic
+from fboost.core import periodic
 from fboost.fits.report import Report
 from fboost.functions import importance_sample, mix
 from fboost.inference.importance import ImportanceResult

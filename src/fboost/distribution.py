@@ -11,10 +11,7 @@ import numpy as np
 from fboost.boosting.learners import Learner, Network
 from fboost.boosting.nuts import nuts_draws
 from fboost.boosting.options import read_options
-from fboost.core.arrays import NUMPY, Array, Key, Shape
-from fboost.core.host import Host
-from fboost.core.records import External
-from fboost.core.streams import Stream
+from fboost.core import NUMPY, Array, External, Host, Key, Shape, Stream
 from fboost.data.cleaning import clean
 from fboost.data.selection import select
 from fboost.data.table import Table
@@ -175,14 +172,11 @@ class BoostedDistributionBase:
         host, (function, args, kwargs), absorbed = cls._host_type.default(), call, ""
         if (run := host.frontend.read_run(data)) is not None:
             if run.model is not None:
-                absorbed = read_structure(
-                    bind(host, run.model, run.args, run.kwargs), runs=1
-                ).earlier_fits()
+                own = bind(host, run.model, run.args, run.kwargs)
+                absorbed = read_structure(own, runs=1).earlier_fits()
             data, function = run.draws, function or run.model
-            args, kwargs = (
-                run.args if args is None else args,
-                run.kwargs if kwargs is None else kwargs,
-            )
+            args = run.args if args is None else args
+            kwargs = run.kwargs if kwargs is None else kwargs
         host = host.default(next(iter(data.values()), None) if isinstance(data, Mapping) else data)
         recipe, boosting = read_base(as_fit(base)), read_options(host, *options)
 
@@ -252,9 +246,8 @@ class BoostedDistributionBase:
         host = cls._host_type.default(next(iter(model_args), None))
         bound = bind(host, model, model_args, model_kwargs)
         options = read_options(host, rounds, divergence, step, learner, sampler)
-        return cls._from_numpy(
-            *fit_proposal(bound, as_fit(base), support, max_evaluations, options, seed, progress)
-        )
+        made = fit_proposal(bound, as_fit(base), support, max_evaluations, options, seed, progress)
+        return cls._from_numpy(*made)
 
     @property
     def report(self) -> Report:
@@ -404,10 +397,8 @@ class BoostedDistributionBase:
         self._fit.layout.require_names("sample_sites")
         joint = Joint(self._placed)
         with self._intercepting(Interception(joint)):
-            return {
-                site.name: self._sample_site(joint.add(Slot(joint, site.name, len(site.shape))))
-                for site in joint.layout.sites
-            }
+            slots = (Slot(joint, site.name, len(site.shape)) for site in joint.layout.sites)
+            return {slot.site.name: self._sample_site(joint.add(slot)) for slot in slots}
 
     def as_prior(
         self, model: Callable[..., Any], *, prior_factors: Sequence[str] | None = None
@@ -436,9 +427,7 @@ class BoostedDistributionBase:
             >>> round(float(result.resample(1000)["mu"].mean()))  # between 3 and 5
             4
         """
-        return Replacement(
-            self._placed, self._intercepting, model, as_guide=False, prior_factors=prior_factors
-        )
+        return Replacement(self._placed, self._intercepting, model, False, prior_factors)
 
     def as_guide(self, model: Callable[..., Any]) -> Callable[..., Any]:
         """A guide that proposes the fitted sites, for the host's importance samplers and SMC.
@@ -505,9 +494,8 @@ class BoostedDistributionBase:
             >>> round(float(q.condition({"a": 1.5}).mean[0]))
             3
         """
-        return self._from_numpy(
-            refits.condition(self._host, as_fit(self), values, seed), self._host
-        )
+        fit = refits.condition(self._host, as_fit(self), values, seed)
+        return self._from_numpy(fit, self._host)
 
     def temper(
         self,
@@ -544,9 +532,8 @@ class BoostedDistributionBase:
         """
         host = self._host
         bound = None if model is None else bind(host, model, model_args, model_kwargs)
-        return self._from_numpy(
-            refits.temper(host, as_fit(self), beta, as_fit(prior), bound, seed), host
-        )
+        fit = refits.temper(host, as_fit(self), beta, as_fit(prior), bound, seed)
+        return self._from_numpy(fit, host)
 
     def robustify(self, weight: float = 0.1) -> Self:
         """Mix in a vague part, so that data in conflict with the draws can win. It is exact.
@@ -644,19 +631,14 @@ class BoostedDistributionBase:
 
         @cache
         def supply(argument: str, index: int) -> External:
-            items = (
-                given[argument] if isinstance(given[argument], list | tuple) else [given[argument]]
-            )
+            passed = given[argument]
+            items = passed if isinstance(passed, list | tuple) else [passed]
             if index >= len(items) or items[index] is None:
                 raise ValueError(
                     f"This fit uses your own {argument}, which a file cannot hold. Pass it "
                     f"again, as load(path, {argument}=...)."
                 )
-            return (
-                HostDistribution(host, items[index])
-                if argument == "base"
-                else UserLearner(host, items[index])
-            )
+            return (HostDistribution if argument == "base" else UserLearner)(host, items[index])
 
         return cls._from_numpy(files.load(path, supply), host)
 
@@ -698,9 +680,8 @@ class BoostedDistributionBase:
         result = placed.log_prob(placed.host.as_value(value))
         if not self.batch_shape:
             return result
-        return placed.host.ops.xp.broadcast_to(
-            result, np.broadcast_shapes(result.shape, self.batch_shape)
-        )
+        shape = np.broadcast_shapes(result.shape, self.batch_shape)
+        return placed.host.ops.xp.broadcast_to(result, shape)
 
     def _sample(self, key: Key, sample_shape: Sequence[int]) -> Array:
         return self._placed.sample(key, (*map(int, sample_shape), *self.batch_shape))

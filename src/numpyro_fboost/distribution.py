@@ -12,7 +12,7 @@ import numpyro
 from numpyro.distributions import Distribution
 from numpyro.distributions.batch_util import promote_batch_shape, vmap_over
 
-from fboost.core.arrays import Array, Key
+from fboost.core import Array, Key
 from fboost.distribution import BoostedDistributionBase
 from fboost.fits.fit import Fit
 from fboost.models.joint import Slot
@@ -54,9 +54,7 @@ class BoostedDistribution(BoostedDistributionBase, Distribution):
     @property
     def support(self) -> Support:
         """The constraint on values. Its `biject_to` centres, scales and whitens them too."""
-        return Support(
-            self._fit.preconditioner, self._fit.layout.constraints, len(self.event_shape)
-        )
+        return Support(self._fit.preconditioner, self._fit.layout.constraints, self.event_dim)
 
     def log_prob(self, value: Array, intermediates: Any = None) -> Array:
         """The normalised log-density, which can be differentiated.

@@ -8,8 +8,7 @@ from numpyro import distributions
 from numpyro.infer import MCMC
 from numpyro.infer.hmc import hmc
 
-from fboost.core.arrays import Array, Key
-from fboost.core.frontend import Frontend, NUTSSettings, Run, not_yet_run
+from fboost.core import Array, Frontend, Key, NUTSSettings, Run, not_yet_run
 from numpyro_fboost.model import NumPyroModel
 from numpyro_fboost.programs import precise
 
@@ -24,14 +23,8 @@ class NumPyroFrontend(Frontend):
         begin, advance = hmc(potential, algo="NUTS")
 
         def chain(start: Array, key: Key) -> Array:
-            state = begin(
-                start,
-                warmup,
-                step_size=step_size,
-                adapt_mass_matrix=False,
-                max_tree_depth=depth,
-                rng_key=key,
-            )
+            options = {"step_size": step_size, "adapt_mass_matrix": False, "max_tree_depth": depth}
+            state = begin(start, warmup, rng_key=key, **options)
             return jax.lax.scan(
                 lambda state, _: (new := advance(state), new.z), state, length=warmup + draws
             )[1][warmup:]
@@ -46,6 +39,5 @@ class NumPyroFrontend(Frontend):
             return None
         if data._states is None:
             raise not_yet_run()
-        return Run(
-            data.get_samples(), getattr(data.sampler, "model", None), data._args, data._kwargs
-        )
+        model = getattr(data.sampler, "model", None)
+        return Run(data.get_samples(), model, data._args, data._kwargs)

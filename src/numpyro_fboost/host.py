@@ -9,8 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fboost.core.arrays import CHUNK_ROWS, Array, Key
-from fboost.core.host import Host
+from fboost.core import CHUNK_ROWS, Array, Host, Key
 from numpyro_fboost.frontend import NumPyroFrontend
 from numpyro_fboost.ops import JaxOps
 from numpyro_fboost.programs import precise, program

@@ -11,9 +11,7 @@ from numpyro import handlers
 from numpyro.distributions import biject_to
 from numpyro.primitives import Messenger
 
-from fboost.core.arrays import Array, Key
-from fboost.core.frontend import Latent, Model, StopModel, Trace, TracedSite
-from fboost.core.streams import Rng
+from fboost.core import Array, Key, Latent, Model, Rng, StopModel, Trace, TracedSite
 
 
 def is_latent(site: Any) -> bool:
@@ -63,9 +61,8 @@ class NumPyroModel(Model):
             sites = self._run(jax.random.key(seed), fill)
         # Only the finished trace has the whole shape of a site inside `scan`.
         plates = [site for site in sites.values() if site["type"] == "plate"]
-        return Trace(
-            _traced_sites(sites), any(len(site["value"]) < site["args"][0] for site in plates)
-        )
+        subsampled = any(len(site["value"]) < site["args"][0] for site in plates)
+        return Trace(_traced_sites(sites), subsampled)
 
     def parents(self) -> dict[str, set[str]]:
         """From the traced program: NumPyro's own tracking rests on jax's internals."""
@@ -73,16 +70,13 @@ class NumPyroModel(Model):
         values = {name: one.value for name, one in latents.items()}
 
         def log_probs(values: dict[str, Array]) -> dict[str, Array]:
-            sampled = {
-                name: one for name, one in self.at(values).items() if one.distribution is not None
-            }
-            return {name: one.distribution.log_prob(one.value) for name, one in sampled.items()}
+            sampled = [pair for pair in self.at(values).items() if pair[1].kind != "deterministic"]
+            return {name: one.distribution.log_prob(one.value) for name, one in sampled}
 
         traced, outputs = jax.make_jaxpr(log_probs, return_shape=True)(values)
         # jax flattens a dict in the order of its keys.
-        sources = {
-            id(one): {name} for one, name in zip(traced.jaxpr.invars, sorted(values), strict=True)
-        }
+        inputs = zip(traced.jaxpr.invars, sorted(values), strict=True)
+        sources = {id(one): {name} for one, name in inputs}
         for step in traced.jaxpr.eqns:
             found = set().union(*(sources.get(id(one), ()) for one in step.invars))
             sources |= {id(one): found for one in step.outvars}
@@ -91,9 +85,8 @@ class NumPyroModel(Model):
 
     def at(self, values: Mapping[str, Array], stop: bool = False) -> dict[str, TracedSite]:
         until = values if stop else ()
-        return _traced_sites(
-            self._run(jax.random.key(0), lambda site: values.get(site["name"]), until)
-        )
+        trace = self._run(jax.random.key(0), lambda site: values.get(site["name"]), until)
+        return _traced_sites(trace)
 
     def sample_prior(
         self, shapes: Mapping[str, tuple[int, ...]], key: Key, count: int

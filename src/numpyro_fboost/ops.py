@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from fboost.core.arrays import (
+from fboost.core import (
     CHUNK_ROWS,
     MAX_DRAWS,
     Array,

@@ -7,8 +7,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import jax
 
-from fboost.core.arrays import Array
-from fboost.core.records import Record
+from fboost.core import Array, Record
 
 _by_record: WeakKeyDictionary[Record, Callable[..., Array]] = WeakKeyDictionary()
 _by_structure: WeakValueDictionary[Any, Callable[..., Array]] = WeakValueDictionary()

@@ -6,8 +6,7 @@ from dataclasses import fields, replace
 import jax
 import numpy as np
 
-from fboost.core.arrays import Array
-from fboost.core.records import Constant, Record, is_static
+from fboost.core import Array, Constant, Record, is_static
 from fboost.fits.fit import Fit
 from fboost.fits.report import Report
 from fboost.io.schema import decode, encode

@@ -10,7 +10,7 @@ from numpyro import handlers
 from numpyro.distributions import Distribution, TransformedDistribution, transforms
 from numpyro.primitives import _PYRO_STACK, Messenger
 
-from fboost.core.arrays import Array, Key
+from fboost.core import Array, Key
 from fboost.models.interception import Interception, foreseen
 from fboost.models.joint import Slot
 from fboost.models.reparam import adapted

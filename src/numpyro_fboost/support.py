@@ -5,8 +5,7 @@ from typing import Any
 from numpyro.distributions import biject_to, constraints
 from numpyro.distributions.transforms import Transform
 
-from fboost.core.arrays import Array
-from fboost.core.constraints import Constraint
+from fboost.core import Array, Constraint
 from fboost.data.supports import FittedSupport
 from fboost.transforms.preconditioner import Preconditioner
 from numpyro_fboost.host import JaxHost
@@ -19,11 +18,8 @@ class Support(constraints.Constraint, FittedSupport):
     def __init__(
         self, preconditioner: Preconditioner, constraints: tuple[Constraint, ...], event_dim: int
     ) -> None:
-        self.preconditioner, self.constraints, self.event_dim = (
-            preconditioner,
-            constraints,
-            event_dim,
-        )
+        self.preconditioner, self.constraints = preconditioner, constraints
+        self.event_dim = event_dim
 
     @property
     def host(self) -> JaxHost:
@@ -34,22 +30,17 @@ class Support(constraints.Constraint, FittedSupport):
         return self.preconditioner.over_plates(self.host.ops, inside, self.event_dim)
 
     def feasible_like(self, prototype: Array) -> Array:
-        free = self.host.ops.zeros(
-            self.preconditioner.free_shape_of(prototype.shape), self.preconditioner.like
-        )
+        shape = self.preconditioner.free_shape_of(prototype.shape)
+        free = self.host.ops.zeros(shape, self.preconditioner.like)
         return self.host.run(Preconditioner.from_free, self.preconditioner, free, None)
 
-    def eq(self, other: object, static: bool = False) -> bool:
-        return isinstance(other, Support) and (self.constraints, self.event_dim) == (
-            other.constraints,
-            other.event_dim,
-        )
+    def eq(self, other: Any, static: bool = False) -> bool:
+        alike = isinstance(other, Support) and self.constraints == other.constraints
+        return alike and self.event_dim == other.event_dim
 
     def tree_flatten(self) -> Any:
-        return (self.preconditioner,), (
-            ("preconditioner",),
-            {"constraints": self.constraints, "event_dim": self.event_dim},
-        )
+        static = {"constraints": self.constraints, "event_dim": self.event_dim}
+        return (self.preconditioner,), (("preconditioner",), static)
 
     def __repr__(self) -> str:
         return f"Support({', '.join(map(str, self.constraints))})"
@@ -61,9 +52,8 @@ class Bijection(Transform):
 
     @property
     def domain(self) -> Any:
-        return constraints.independent(
-            constraints.real, self._support.preconditioner.free_event_dim(self._support.event_dim)
-        )
+        rank = self._support.preconditioner.free_event_dim(self._support.event_dim)
+        return constraints.independent(constraints.real, rank)
 
     @property
     def codomain(self) -> Support:

@@ -40,16 +40,13 @@ class BoostedDistribution(BoostedDistributionBase, TorchDistribution):
 
     def __init__(self, fit: Fit) -> None:
         self._fit = fit
-        TorchDistribution.__init__(
-            self, torch.Size(), torch.Size(fit.layout.event_shape), validate_args=False
-        )
+        event_shape = torch.Size(fit.layout.event_shape)
+        TorchDistribution.__init__(self, torch.Size(), event_shape, validate_args=False)
 
     @property
     def support(self) -> Support:
         """The constraint on values. Its `biject_to` centres, scales and whitens them too."""
-        return Support(
-            self._fit.preconditioner, self._fit.layout.constraints, len(self.event_shape)
-        )
+        return Support(self._fit.preconditioner, self._fit.layout.constraints, self.event_dim)
 
     def log_prob(self, value: torch.Tensor) -> torch.Tensor:
         """The normalised log-density, which can be differentiated.

@@ -8,8 +8,7 @@ import torch
 from pyro.distributions import constraints
 from pyro.infer import MCMC, NUTS
 
-from fboost.core.arrays import Array, Key
-from fboost.core.frontend import Frontend, NUTSSettings, Run, not_yet_run
+from fboost.core import Array, Frontend, Key, NUTSSettings, Run, not_yet_run
 from fboost.transforms.vectors import TOLERANCE
 from pyro_fboost.model import PyroModel
 from pyro_fboost.sampling import mended
@@ -23,12 +22,8 @@ class PyroFrontend(Frontend):
 
     def nuts(self, potential: Callable, start: Array, settings: NUTSSettings, seed: int) -> Array:
         warmup, draws, depth, step_size = settings
-        kernel = NUTS(
-            potential_fn=lambda state: potential(state["rows"]),
-            step_size=step_size,
-            adapt_mass_matrix=False,
-            max_tree_depth=depth,
-        )
+        options = {"step_size": step_size, "adapt_mass_matrix": False, "max_tree_depth": depth}
+        kernel = NUTS(potential_fn=lambda state: potential(state["rows"]), **options)
         mcmc = MCMC(kernel, draws, warmup, initial_params={"rows": start}, disable_progbar=True)
         with (
             seeded(seed, start.device),
@@ -60,6 +55,5 @@ class PyroFrontend(Frontend):
             return None
         if data._samples is None:
             raise not_yet_run()
-        return Run(
-            data.get_samples(), getattr(data.kernel, "model", None), data._args, data._kwargs
-        )
+        model = getattr(data.kernel, "model", None)
+        return Run(data.get_samples(), model, data._args, data._kwargs)

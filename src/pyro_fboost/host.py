@@ -9,9 +9,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from fboost.core.arrays import Array, Key
-from fboost.core.host import Host
-from fboost.core.records import External, Record, find, map_arrays
+from fboost.core import Array, External, Host, Key, Record, find, map_arrays
 from pyro_fboost.frontend import PyroFrontend
 from pyro_fboost.ops import TorchOps
 from pyro_fboost.precision import multiplies_coarsely, without_autocast
@@ -91,10 +89,8 @@ class TorchHost(Host):
                 except RuntimeError:
                     # So may the user's code, which then takes its rows in turn.
                     if isinstance(rows, dict):
-                        rows = [
-                            dict(zip(rows, one, strict=True))
-                            for one in zip(*rows.values(), strict=True)
-                        ]
+                        columns = zip(*rows.values(), strict=True)
+                        rows = [dict(zip(rows, one, strict=True)) for one in columns]
                     return torch.stack([function(row) for row in rows])
 
         return mapped

@@ -13,8 +13,7 @@ from pyro.infer.inspect import get_dependencies
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 
-from fboost.core.arrays import Array, Key
-from fboost.core.frontend import Latent, Model, StopModel, Trace, TracedSite
+from fboost.core import Array, Key, Latent, Model, StopModel, Trace, TracedSite
 from fboost.data.distributions import unwrapped
 from fboost.data.supports import unknown_support
 from pyro_fboost.precision import float_type
@@ -137,9 +136,7 @@ class PyroModel(Model):
     def _draw_in_plate(
         self, shapes: Mapping[str, tuple[int, ...]], count: int
     ) -> tuple[dict[str, Array], Array]:
-        depth = max(
-            len(distribution.batch_shape) for distribution in self._draw(shapes)[1].values()
-        )
+        depth = max(len(prior.batch_shape) for prior in self._draw(shapes)[1].values())
 
         def widen(site: Any) -> None:
             outer = torch.Size([count] + [1] * depth)
@@ -147,13 +144,9 @@ class PyroModel(Model):
             site["fn"] = copy.copy(site["fn"]).expand(shape)  # which may work in place
 
         drawn, distributions = self._draw(shapes, widen)
-        log_prior = sum(
-            distributions[name].log_prob(value).reshape(count, -1).sum(1)
-            for name, value in drawn.items()
-        )
-        return {
-            name: value.reshape(count, *shapes[name]) for name, value in drawn.items()
-        }, log_prior
+        terms = (distributions[name].log_prob(value) for name, value in drawn.items())
+        log_prior = sum(term.reshape(count, -1).sum(1) for term in terms)
+        return {name: drawn[name].reshape(count, *shapes[name]) for name in drawn}, log_prior
 
 
 def _traced_site(site: Any) -> TracedSite:

@@ -3,8 +3,7 @@
 import array_api_compat.torch
 import torch
 
-from fboost.core.arrays import Array, EagerOps, Key
-from fboost.core.guards import EXP_LIMIT
+from fboost.core import EXP_LIMIT, Array, EagerOps, Key
 
 _SMALL = 4096  # elements, below which the number of calls matters more than the arithmetic
 
@@ -20,9 +19,7 @@ class TorchOps(EagerOps):
     def put(self, buffer: Array, index: Array, values: Array) -> Array:
         if isinstance(index, int) and (values.requires_grad or torch.jit.is_tracing()):
             # Autograd still needs the buffer as it was.
-            return torch.stack(
-                [values if at == index else row for at, row in enumerate(buffer.unbind())]
-            )
+            return torch.stack([values if at == index else row for at, row in enumerate(buffer)])
         return super().put(buffer, index, values)
 
     def search_rows(self, edges: Array, values: Array) -> Array:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from fboost.core.layout import as_rows
+from fboost.core import as_rows
 from fboost.densities.complex_step import MAX_VALUES, log_prob_and_gradient
 from fboost.fits.placed import PlacedFit
 
@@ -19,9 +19,8 @@ class TorchFit(PlacedFit):
         with suppress(RuntimeError):
             rows, batch = as_rows(value.detach().numpy(), fit.layout.event_shape)
             if (found := log_prob_and_gradient(self.host, fit.density, rows)) is not None:
-                return _KnownGradient.apply(
-                    value, found[0].reshape(batch), found[1].reshape(value.shape), plain
-                )
+                known = found[0].reshape(batch), found[1].reshape(value.shape)
+                return _KnownGradient.apply(value, *known, plain)
         return plain(value)
 
 
@@ -50,8 +49,8 @@ class _KnownGradient(torch.autograd.Function):
         (value, gradient), weight = context.saved_tensors, weights[0]
         if torch.is_grad_enabled():
             # A second derivative will follow, and needs the whole graph.
-            gradient = torch.autograd.grad(context.log_prob(value).sum(), value, create_graph=True)[
-                0
-            ]
+            (gradient,) = torch.autograd.grad(
+                context.log_prob(value).sum(), value, create_graph=True
+            )
         weight = weight.reshape(weight.shape + (1,) * (value.ndim - weight.ndim))
         return weight * gradient, None, None, None

@@ -20,9 +20,8 @@ def float_type(distribution: Any) -> torch.dtype | None:
 
 
 def without_autocast(device: torch.device) -> AbstractContextManager[Any]:
-    if torch.amp.autocast_mode.is_autocast_available(device.type) and torch.is_autocast_enabled(
-        device.type
-    ):
+    available = torch.amp.autocast_mode.is_autocast_available(device.type)
+    if available and torch.is_autocast_enabled(device.type):
         return torch.autocast(device.type, enabled=False)
     return nullcontext()
 

@@ -30,9 +30,8 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         torch.default_generator.manual_seed(seed)
         for kind in kinds:
             module = getattr(torch, kind)
-            stack.enter_context(
-                torch.random.fork_rng(range(module.device_count()), device_type=kind)
-            )
+            devices = range(module.device_count())
+            stack.enter_context(torch.random.fork_rng(devices, device_type=kind))
             getattr(module, "manual_seed_all", module.manual_seed)(seed)
         yield
 

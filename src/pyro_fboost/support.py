@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.distributions import Transform, biject_to, constraints, transform_to
 
-from fboost.core.constraints import Constraint
+from fboost.core import Constraint
 from fboost.data.supports import FittedSupport
 from fboost.transforms.preconditioner import Preconditioner
 from pyro_fboost.host import TorchHost
@@ -17,17 +17,13 @@ class Support(constraints.Constraint, FittedSupport):
     def __init__(
         self, preconditioner: Preconditioner, constraints: tuple[Constraint, ...], event_dim: int
     ) -> None:
-        self.preconditioner, self.constraints, self.event_dim = (
-            preconditioner,
-            constraints,
-            event_dim,
-        )
+        self.preconditioner, self.constraints = preconditioner, constraints
+        self.event_dim = event_dim
 
     def check(self, value: torch.Tensor) -> torch.Tensor:
         host = TorchHost.of(self.preconditioner.like)
-        return self.preconditioner.over_plates(
-            host.ops, self.preconditioner.contains(host.ops, host.as_value(value)), self.event_dim
-        )
+        inside = self.preconditioner.contains(host.ops, host.as_value(value))
+        return self.preconditioner.over_plates(host.ops, inside, self.event_dim)
 
     def __repr__(self) -> str:
         return f"Support({', '.join(map(str, self.constraints))})"
@@ -39,9 +35,8 @@ class Bijection(Transform):
     def __init__(self, support: Support, cache_size: int = 0) -> None:
         super().__init__(cache_size)
         self.codomain = self._support = support
-        self.domain = constraints.independent(
-            constraints.real, support.preconditioner.free_event_dim(support.event_dim)
-        )
+        rank = support.preconditioner.free_event_dim(support.event_dim)
+        self.domain = constraints.independent(constraints.real, rank)
 
     def with_cache(self, cache_size: int = 1) -> "Bijection":
         return Bijection(self._support, cache_size)

@@ -7,10 +7,16 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from fboost.core.arrays import NUMPY, Array
-from fboost.core.guards import NEGLIGIBLE_KL, TINY
-from fboost.core.sample import Estimate, effective_size, relative_weights
-from fboost.core.streams import Rng
+from fboost.core import (
+    NEGLIGIBLE_KL,
+    NUMPY,
+    TINY,
+    Array,
+    Estimate,
+    Rng,
+    effective_size,
+    relative_weights,
+)
 from fboost.densities.boosted import BoostedDensity, cap
 from fboost.densities.density import draw
 
@@ -53,9 +59,8 @@ class LogRatios(NamedTuple):
         """The one at which the sampler accepts just enough of its proposals."""
         ceiling = _log_mean_exp(self.at_draws) - math.log(self.min_acceptance)
         for _ in range(50):
-            lower = _log_mean_exp(np.minimum(self.at_draws, ceiling)) - math.log(
-                self.min_acceptance
-            )
+            log_z = _log_mean_exp(np.minimum(self.at_draws, ceiling))
+            lower = log_z - math.log(self.min_acceptance)
             if lower > ceiling - 0.02:
                 break
             ceiling = lower
@@ -83,11 +88,8 @@ class LogRatios(NamedTuple):
             ratios = self.stepped(alpha, at_draws, at_held)
             return -float(self.shares @ ratios.under(ratios.highest_ceiling()).held)
 
-        return float(
-            minimize_scalar(
-                loss, bounds=(0, _MAX_ALPHA), method="bounded", options={"xatol": 0.02}
-            ).x
-        )
+        best = minimize_scalar(loss, bounds=(0, _MAX_ALPHA), options={"xatol": 0.02})
+        return float(best.x)
 
 
 def capped_log_ratio(log_ratio: Array, ceiling: float) -> Array:
@@ -114,7 +116,6 @@ def normalise(
         if rate < hopeless:
             break
         wanted = math.ceil(chances.var() / (rate * _LOG_Z_SE) ** 2)
-    log_z = Estimate(
-        float(fit.ceiling + np.log(rate)), float(chances.std() / rate / math.sqrt(len(chances)))
-    )
+    se = chances.std() / rate / math.sqrt(len(chances))
+    log_z = Estimate(float(fit.ceiling + np.log(rate)), float(se))
     return replace(fit, log_z=np.asarray(log_z.value)), log_z, rate

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fboost.core.arrays import NUMPY, Array
+from fboost.core import NUMPY, Array
 
 
 class Loss(NamedTuple):

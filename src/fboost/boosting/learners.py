@@ -7,9 +7,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import numpy as np
 
 from fboost.boosting.divergences import Divergence
-from fboost.core.arrays import NUMPY, Array
-from fboost.core.sample import Sample
-from fboost.core.streams import Rng
+from fboost.core import NUMPY, Array, Rng, Sample
 from fboost.densities.classifiers import ACTIVATIONS, Classifiers, UserClassifiers, UserLearner
 
 _MAX_BOUND = 20.0  # past this, the odds that `pearson` squares overflow in float32
@@ -122,10 +120,8 @@ class Examples(NamedTuple):
     def logits(self, classifiers: Classifiers) -> Array:
         """(n, T)"""
         dim = self.sample.dim
-        return NUMPY.map_rows(
-            lambda both: classifiers.logits(NUMPY, both[:, :dim], both[:, dim:].T).T,
-            np.hstack([self.sample.rows, self.features]),
-        )
+        both = np.hstack([self.sample.rows, self.features])
+        return NUMPY.map_rows(lambda x: classifiers.logits(NUMPY, x[:, :dim], x[:, dim:].T).T, both)
 
 
 class Classification(NamedTuple):
@@ -139,9 +135,7 @@ def train_user_learner(learner: UserLearner, task: Classification, rng: Rng) -> 
     # Classes of equal size, since unequal ones would shift the logit.
     count = min(len(task.negatives.sample), 4 * len(task.positives.sample))
     host, classes = learner.host, (task.positives.sample, task.negatives.sample)
-    positives, negatives = (
-        host.to_host(sample.rows[sample.draw(count, rng)]) for sample in classes
-    )
+    positives, negatives = (host.to_host(one.rows[one.draw(count, rng)]) for one in classes)
     seed = int(rng.integers(2**31))
     with host.seeded(seed):
         found = learner.learner.fit(positives, negatives, seed)

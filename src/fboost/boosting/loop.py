@@ -6,7 +6,7 @@ from fboost.boosting.learners import Classification
 from fboost.boosting.options import HARMLESS, Options, Policy
 from fboost.boosting.rounds import Round
 from fboost.boosting.state import BoostingState
-from fboost.core.streams import Rng
+from fboost.core import Rng
 from fboost.densities.boosted import BoostedDensity
 
 _WORTHWHILE = 0.01  # nats a row, for the time that a round adds to every evaluation

@@ -4,10 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fboost.core.arrays import Array
-from fboost.core.guards import FAR, HUGE
-from fboost.core.sample import Sample
-from fboost.core.streams import Rng
+from fboost.core import FAR, HUGE, Array, Rng, Sample
 
 ValueAndGradient = Callable[[Array], tuple[Array, Array]]
 

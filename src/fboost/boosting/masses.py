@@ -6,13 +6,10 @@ from scipy.special import softmax
 
 from fboost.boosting.ceiling import capped_log_ratio
 from fboost.boosting.options import Policy
-from fboost.core.arrays import NUMPY, Array
-from fboost.core.guards import NEGLIGIBLE
-from fboost.core.sample import Sample
-from fboost.core.streams import Rng
+from fboost.core import NEGLIGIBLE, NUMPY, Array, Rng, Sample
 from fboost.densities.boosted import BoostedDensity
 from fboost.densities.density import draw, log_prob
-from fboost.densities.gaussian import GaussianMixture
+from fboost.densities.gaussian import Gaussian
 from fboost.training.em import MAX_DIM, Components
 from fboost.training.modes import ModeFitter, WideFitter
 from fboost.training.splines import sharp_columns
@@ -40,14 +37,11 @@ class ModeMasses:
             for index, owned in enumerate(self._responsibilities(some.rows))
         ]
         self._masses = self._membership(sample.rows) @ sample.shares
-        self._ends, self._mean = (
-            (sample.rows.min(0), sample.rows.max(0)),
-            sample.shares @ sample.rows,
-        )
+        self._ends = sample.rows.min(0), sample.rows.max(0)
+        self._mean = sample.shares @ sample.rows
         squares = sample.shares[:, None] * (sample.rows - self._mean) ** 2
-        self._variance = np.where(
-            squares.max(0) < policy.max_leverage * squares.sum(0), squares.sum(0), np.nan
-        )
+        steady = squares.max(0) < policy.max_leverage * squares.sum(0)
+        self._variance = np.where(steady, squares.sum(0), np.nan)
 
     def harm(self, fit: BoostedDensity, rows: Array) -> float:
         """How much further from the rows' the worst mass is than under the fit's base, by these
@@ -73,10 +67,7 @@ class ModeMasses:
     def _responsibilities(self, rows: Array) -> list[Array]:
         """For each mixture, each component's share of each row."""
         counts, means, covariances = self._components
-        parts = (
-            GaussianMixture.from_moments(np.ones(1), mean[None], covariance[None])
-            for mean, covariance in zip(means, covariances, strict=True)
-        )
+        parts = map(Gaussian.from_moments, means, covariances)
         terms = [np.stack([log_prob(part, rows) for part in parts]) + np.log(counts)[:, None]]
         terms += [one.log_terms(rows[:, index]) for index, one in self._columns.items()]
         return [softmax(one, axis=0) for one in terms]

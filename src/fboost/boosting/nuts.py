@@ -4,11 +4,7 @@ import math
 
 import numpy as np
 
-from fboost.core.arrays import Array
-from fboost.core.frontend import NUTSSettings
-from fboost.core.host import Host
-from fboost.core.sample import Sample
-from fboost.core.streams import Rng
+from fboost.core import Array, Host, NUTSSettings, Rng, Sample
 from fboost.densities.density import Density, draw
 
 _MAX_CHAINS = 2048  # which advance together in about the time of one

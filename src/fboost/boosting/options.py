@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 from fboost.boosting.divergences import DIVERGENCES, Divergence
 from fboost.boosting.learners import Classification, Learner, Network, train_user_learner
 from fboost.boosting.perceptron import train_perceptron
-from fboost.core.host import Host
-from fboost.core.streams import Rng
+from fboost.core import Host, Rng
 from fboost.densities.classifiers import Classifiers, UserLearner
 
 _MAX_ROUNDS = 20  # by default; held-out rows end nearly every fit long before
@@ -59,9 +58,8 @@ def read_options(
         raise ValueError(f"rounds must be None or a whole number from 0 up, not {rounds!r}.")
     if divergence not in DIVERGENCES:
         raise ValueError(f"divergence must be one of {list(DIVERGENCES)}, not {divergence!r}.")
-    if step not in ("search", "theory") and not (
-        isinstance(step, numbers.Real) and 0 < float(step) < math.inf
-    ):
+    is_positive = isinstance(step, numbers.Real) and 0 < float(step) < math.inf
+    if step not in ("search", "theory") and not is_positive:
         raise ValueError(f"step must be 'search', 'theory' or a positive number, not {step!r}.")
     if sampler not in ("auto", "nuts"):
         raise ValueError(f"sampler must be 'auto' or 'nuts', not {sampler!r}.")

@@ -6,9 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from fboost.boosting.learners import Classification, Network
-from fboost.core.arrays import NUMPY, Array
-from fboost.core.records import map_arrays, to_float32
-from fboost.core.streams import Rng
+from fboost.core import NUMPY, Array, Rng, map_arrays, to_float32
 from fboost.densities.classifiers import ACTIVATIONS, Classifiers, Layers, Perceptrons
 from fboost.training.soap import BATCH, EPOCHS, SOAP, Parameters, Schedule, StepRule
 
@@ -22,20 +20,15 @@ def train_perceptron(network: Network, task: Classification, rng: Rng) -> Classi
     held_negatives, negatives = negatives.take(spare), negatives.take(~spare)
     # Few rows cannot tell fine detail from noise.
     top_frequency = float(np.clip(positives.sample.effective_size / 230, 1.5, _MAX_FREQUENCY))
-    start = start_classifier(
-        network, positives.sample.dim, positives.features.shape[1], top_frequency, rng
-    )
+    sizes = positives.sample.dim, positives.features.shape[1]
+    start = start_classifier(network, *sizes, top_frequency, rng)
     steps = int(np.clip(EPOCHS * positives.sample.effective_size / BATCH, 300, 1000))
-    batches = [
-        examples.sample.draw(steps * BATCH, rng).reshape(steps, BATCH)
-        for examples in (positives, negatives)
-    ]
+    samples = positives.sample, negatives.sample
+    data, drawn = (one.draw(steps * BATCH, rng).reshape(steps, BATCH) for one in samples)
 
     def loss_gradient(parameters: Parameters, step: int) -> Parameters:
         current = _with(start, parameters)
-        features = np.concatenate(
-            [positives.features[batches[0][step]], negatives.features[batches[1][step]]]
-        ).T
+        features = np.vstack([positives.features[data[step]], negatives.features[drawn[step]]]).T
         layers = current.forward(NUMPY, features)
         slopes = [on_data.slope(layers.logits[:BATCH]), on_model.slope(layers.logits[BATCH:])]
         return gradient(current, features, layers, np.concatenate(slopes) / BATCH)
@@ -62,9 +55,7 @@ def start_classifier(
     sines = network.waves
     sizes = list(pairwise([features if network.hints else dim, *network.widths, 1]))
     sizes[1] = (sizes[1][0] + sines, sizes[1][1])
-    weights = [
-        rng.standard_normal((outputs, inputs)) / np.sqrt(inputs) for inputs, outputs in sizes
-    ]
+    weights = [rng.standard_normal((after, before)) / np.sqrt(before) for before, after in sizes]
     weights[-1] *= 0
     biases = [np.zeros((outputs, 1)) for _, outputs in sizes]
     biases[0] = 0.5 * rng.standard_normal(biases[0].shape)
@@ -89,13 +80,8 @@ def parameters_of(network: Perceptrons) -> Parameters:
 
 def _with(network: Perceptrons, parameters: Parameters) -> Perceptrons:
     frequencies, phases, *dense = parameters.values()
-    return replace(
-        network,
-        frequencies=frequencies,
-        phases=phases,
-        weights=tuple(dense[::2]),
-        biases=tuple(dense[1::2]),
-    )
+    weights, biases = tuple(dense[::2]), tuple(dense[1::2])
+    return replace(network, frequencies=frequencies, phases=phases, weights=weights, biases=biases)
 
 
 def gradient(network: Perceptrons, features: Array, layers: Layers, slopes: Array) -> Parameters:
@@ -106,9 +92,8 @@ def gradient(network: Perceptrons, features: Array, layers: Layers, slopes: Arra
     for index in range(len(network.weights) - 1, 0, -1):
         found |= {f"weight{index}": d_sum @ layers.inputs[index].T, f"bias{index}": d_sum @ ones}
         d_input, width = np.dot(network.weights[index].T, d_sum), len(layers.sums[index - 1])
-        slope = ACTIVATIONS[network.activation].slope(
-            layers.sums[index - 1], layers.inputs[index][:width]
-        )
+        activation = ACTIVATIONS[network.activation]
+        slope = activation.slope(layers.sums[index - 1], layers.inputs[index][:width])
         d_sum = d_input[:width] * slope
     d_phases = d_input[width:] * np.cos(layers.phases)
     return found | {

@@ -1,7 +1,7 @@
 """What is recorded of a round."""
 
 from fboost.boosting.theory import guaranteed_decrease
-from fboost.core.records import Constant
+from fboost.core import Constant
 
 
 class Round(Constant):

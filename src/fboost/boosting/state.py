@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +15,16 @@ from fboost.boosting.nuts import nuts_draws
 from fboost.boosting.options import Options, Policy
 from fboost.boosting.rounds import Round
 from fboost.boosting.theory import theory_step
-from fboost.core.arrays import NUMPY, Array
-from fboost.core.host import Host
-from fboost.core.records import to_float32
-from fboost.core.sample import Sample, effective_size, relative_weights
-from fboost.core.streams import Rng
+from fboost.core import (
+    NUMPY,
+    Array,
+    Host,
+    Rng,
+    Sample,
+    effective_size,
+    relative_weights,
+    to_float32,
+)
 from fboost.densities.boosted import BoostedDensity
 from fboost.densities.classifiers import Classifiers, features_of
 from fboost.densities.density import Density, draw, log_prob
@@ -103,14 +108,10 @@ class BoostingState:
     def _try(self, classifier: Classifiers, ess: float) -> Trial:
         """Choose the step and the cap, on draws and rows that the classifier was not trained on."""
         held, step, bound = self.held.sample, self._options.step, classifier.bound
-        acceptance = self._policy.min_acceptance
-        before = LogRatios(
-            self._log_ratio(self._test_draws), self._log_ratio(self.held), held.shares, acceptance
-        )
-        logits = [
-            examples.logits(classifier)[:, 0].astype(float)
-            for examples in (self._test_draws, self.held)
-        ]
+        both = self._test_draws, self.held
+        at_draws, at_held = map(self._log_ratio, both)
+        before = LogRatios(at_draws, at_held, held.shares, self._policy.min_acceptance)
+        logits = [examples.logits(classifier)[:, 0].astype(float) for examples in both]
         mu, nu = held.shares @ logits[1] / bound, -before.mean_over_draws(logits[0]) / bound
         if step == "search":
             alpha = before.best_alpha(*logits)
@@ -143,12 +144,9 @@ class BoostingState:
             particles = self._mala.move(
                 lambda rows: host.on_numpy(gradient, rows, fit), particles, _MALA_STEPS, rng
             )
-        both = join(
-            self._data_cover.weighing(1), cover(Sample.independent(particles), 5, rng).weighing(1)
-        )
-        self._envelope = blend(
-            [to_float32(both.density()), self._base], [1 - _BASE_SHARE, _BASE_SHARE]
-        )
+        moved = self._data_cover, cover(Sample.independent(particles), 5, rng)
+        both = to_float32(join(*(part.weighing(1) for part in moved)).density())
+        self._envelope = blend([both, self._base], [1 - _BASE_SHARE, _BASE_SHARE])
         self._test_draws = self._fresh(2 * _TEST_DRAWS)
 
     @cached_property
@@ -161,18 +159,14 @@ class BoostingState:
         return cover(self.positives.sample, 6, self._rng)
 
     def _fresh(self, count: int) -> Examples:
-        return self._with_features(
-            Sample.independent(draw(self._envelope or self._base, count, self._rng))
-        )
+        rows = draw(self._envelope or self._base, count, self._rng)
+        return self._with_features(Sample.independent(rows))
 
     def _with_features(self, sample: Sample) -> Examples:
-        found = NUMPY.map_rows(
-            lambda rows: np.vstack(features_of(NUMPY, self._base, self._radial, rows)).T,
-            sample.rows,
-        )
-        return Examples(
-            sample, np.ascontiguousarray(found[:, 1:], np.float32), found[:, 0].astype(float)
-        )
+        evaluate = partial(features_of, NUMPY, self._base, self._radial)
+        found = NUMPY.map_rows(lambda rows: np.vstack(evaluate(rows)).T, sample.rows)
+        features = np.ascontiguousarray(found[:, 1:], np.float32)
+        return Examples(sample, features, found[:, 0].astype(float))
 
     def _log_ratio(self, examples: Examples) -> Array:
         """Of the current fit, uncapped and unnormalised, to the envelope."""

@@ -1,7 +1,7 @@
 """What the columns of a flat row are called, and where each may lie."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -60,31 +60,21 @@ class Layout(Constant):
         return [label for site in self.sites for label in site.labels]
 
     def site_columns(self) -> list[tuple[Site, slice]]:
-        return list(zip(self.sites, spans(site.size for site in self.sites), strict=True))
+        return _with_columns(self.sites)
 
     def constraint_columns(self) -> list[tuple[Constraint, slice]]:
-        return list(
-            zip(
-                self.constraints,
-                spans(constraint.size for constraint in self.constraints),
-                strict=True,
-            )
-        )
+        return _with_columns(self.constraints)
 
     def scalar_columns(self) -> list[tuple[Constraint, int]]:
         return [(one, span.start) for one, span in self.constraint_columns() if one.is_scalar]
 
     def over(self, constraints: tuple[Constraint, ...]) -> "Layout":
         """The same sites, with these constraints dealt out among them."""
-        pieces = list(
-            zip(constraints, spans(constraint.size for constraint in constraints), strict=True)
-        )
+        pieces = _with_columns(constraints)
         sites = []
         for site, columns in self.site_columns():
             own = tuple(
-                constraint
-                for constraint, span in pieces
-                if columns.start <= span.start and span.stop <= columns.stop
+                one for one, at in pieces if columns.start <= at.start < at.stop <= columns.stop
             )
             if sum(constraint.size for constraint in own) != site.size:
                 raise ValueError(
@@ -123,14 +113,16 @@ class Layout(Constant):
                 f"Rows must have {self.size} columns, but their shape is {tuple(flat.shape)}."
             )
         batch = tuple(flat.shape[:-1])
-        return {
-            site.name: flat[..., span].reshape(batch + site.shape)
-            for site, span in self.site_columns()
-        }
+        pairs = self.site_columns()
+        return {site.name: flat[..., span].reshape(batch + site.shape) for site, span in pairs}
 
 
 def spans(sizes: Iterable[int]) -> list[slice]:
     return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+
+
+def _with_columns(parts: Sequence[Any]) -> list[tuple[Any, slice]]:
+    return list(zip(parts, spans(part.size for part in parts), strict=True))
 
 
 def as_rows(values: Array, event_shape: Shape) -> tuple[Array, Shape]:

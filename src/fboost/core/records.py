@@ -53,17 +53,15 @@ class External:
         if ops is host.ops:
             return function(parameters, rows, ops, self)
         padded = np.pad(rows, ((0, host.round_size(count) - count), (0, 0)), mode="edge")
-        return host.on_numpy(lambda *both: host.run(function, *both, self), parameters, padded)[
-            :count
-        ]
+        found = host.on_numpy(lambda *both: host.run(function, *both, self), parameters, padded)
+        return found[:count]
 
 
 def is_static(field: Field[Any]) -> bool:
     """Whether a compiler should treat the field as part of the program, not of its input."""
     plain = int | float | str | Constant | External
-    return "static" in field.metadata or (
-        isinstance(field.type, type) and issubclass(field.type, plain)
-    )
+    is_plain = isinstance(field.type, type) and issubclass(field.type, plain)
+    return is_plain or "static" in field.metadata
 
 
 def is_array(value: Any) -> bool:

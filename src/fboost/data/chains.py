@@ -5,9 +5,7 @@ import math
 import numpy as np
 from scipy.fft import irfft, next_fast_len, rfft
 
-from fboost.core.arrays import Array
-from fboost.core.guards import TINY
-from fboost.core.sample import Sample
+from fboost.core import TINY, Array, Sample
 
 _MIN_BLOCKS = 48  # so that a held-out eighth has six, from which to judge a standard error
 _MAX_ROWS = 50_000  # a chain's start shows its correlation as well as the whole does

@@ -4,11 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fboost.core.arrays import Array
-from fboost.core.guards import HUGE
-from fboost.core.layout import Layout
-from fboost.core.sample import Sample
-from fboost.core.streams import Rng
+from fboost.core import HUGE, Array, Layout, Rng, Sample
 from fboost.data.chains import count_walkers, in_blocks
 from fboost.data.dequantisation import dequantise, merge_repeats, off_bounds
 from fboost.data.grids import histogram, is_lattice

@@ -5,10 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from fboost.core.arrays import Array
-from fboost.core.constraints import Interval
-from fboost.core.layout import Layout
-from fboost.core.streams import Rng
+from fboost.core import Array, Interval, Layout, Rng
 from fboost.data.grids import off_grid, on_grid
 from fboost.data.point_masses import point_mass_values, spike
 
@@ -24,15 +21,11 @@ def merge_repeats(
     """
     massed = np.zeros(len(rows), bool)
     if len(point_masses) == rows.shape[1]:
-        massed = np.all(
-            [np.isin(rows[:, column], values) for column, values in point_masses.items()], 0
-        )
+        massed = np.all([np.isin(rows[:, at], values) for at, values in point_masses.items()], 0)
         if not massed.all():
             usual = weights[~massed] @ weights[~massed] / weights[~massed].sum()
             copies = np.where(massed, np.ceil(weights / usual - 1e-9), 1).clip(1, 10**5).astype(int)
-            rows, weights, massed = (
-                part.repeat(copies, 0) for part in (rows, weights / copies, massed)
-            )
+            rows, weights, massed = (x.repeat(copies, 0) for x in (rows, weights / copies, massed))
     prints = np.where(massed, np.arange(len(rows), dtype=np.uint64), _fingerprints(rows))
     _, first, inverse = np.unique(prints, return_index=True, return_inverse=True)
     if len(first) == len(rows):
@@ -49,9 +42,8 @@ def merge_repeats(
 def _fingerprints(rows: Array) -> Array:
     hashes = np.zeros(len(rows), np.uint64)
     for column in rows.T:
-        hashes = (hashes ^ (hashes >> np.uint64(29)) ^ (column + 0.0).view(np.uint64)) * np.uint64(
-            0x9E3779B97F4A7C15
-        )
+        mixed = hashes ^ (hashes >> np.uint64(29)) ^ (column + 0.0).view(np.uint64)
+        hashes = mixed * np.uint64(0x9E3779B97F4A7C15)
     return hashes
 
 
@@ -81,9 +73,8 @@ def _off_zero(gaps: Array, rng: Rng, keep_point_masses: bool) -> Array:
     if not zero.any() or zero.all():
         return gaps
     others = np.sort(gaps[~zero])
-    if keep_point_masses and 0 in point_mass_values(
-        gaps.clip(0)[:, None], 0, _GAP, np.ones(len(gaps))
-    ):
+    column, even = gaps.clip(0)[:, None], np.ones(len(gaps))
+    if keep_point_masses and 0 in point_mass_values(column, 0, _GAP, even):
         return np.where(zero, spike(0.0, others, _GAP, len(gaps), rng), gaps)
     reach = others[min(zero.sum(), len(others) // 10)]
     return np.where(zero, reach * rng.uniform(0.01, 1, len(gaps)), gaps)

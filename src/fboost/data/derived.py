@@ -6,11 +6,16 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.spatial.distance import cdist
 
-from fboost.core.arrays import Array
-from fboost.core.guards import JITTER, NEGLIGIBLE, TINY
-from fboost.core.sample import Sample
-from fboost.core.stepwise import least_squares, select_terms
-from fboost.core.streams import fixed_stream
+from fboost.core import (
+    JITTER,
+    NEGLIGIBLE,
+    TINY,
+    Array,
+    Sample,
+    fixed_stream,
+    least_squares,
+    select_terms,
+)
 
 _EXACT = 3e-5  # of a column's spread left unexplained: what six written digits can blur
 _ROUNDED = 2e-3  # the most that is put down to rounding: what three digits can blur
@@ -73,10 +78,8 @@ def _rounding(values: Array) -> float:
     if not len(values):
         return 0.0
     sizes = 10.0 ** np.floor(np.log10(np.abs(values)))
-    steps = [
-        *(np.full_like(sizes, 10.0**-place) for place in range(9)),
-        *(sizes / 10**k for k in range(2, 9)),
-    ]
+    steps = [np.full_like(sizes, 10.0**-place) for place in range(9)]
+    steps += [sizes / 10**k for k in range(2, 9)]
     fits = [np.median(s) for s in steps if (np.abs(values / s - (values / s).round()) < 1e-3).all()]
     return 0.3 * max([*fits, float(np.spacing(np.float32(np.median(np.abs(values)))))])
 
@@ -100,9 +103,7 @@ class _Screen:
         self._suspect = (count * odd > 16) | (count < 200 or len(gram) <= _FEW_COLUMNS)
         signals = [_unit(np.tanh(left * count**0.5)), _unit(np.log(np.abs(left) + 1e-9))]
         probes = [_unit(np.tanh(rows)), _unit(np.tanh(rows * rows / 2))]
-        self._curvature = np.max(
-            [np.abs(one.T @ other) for one in signals for other in probes], axis=0
-        )
+        self._curvature = np.max([np.abs(a.T @ b) for a in signals for b in probes], axis=0)
         # Or, like a length, it is nearly Gaussian and yet plainly bends with another column.
         self._suspect |= count * (self._curvature * ~np.eye(len(gram), dtype=bool)).max(1) ** 2 > 50
 
@@ -186,8 +187,6 @@ def _local_error(rows: Array, blur: Array, lengths: tuple[float, ...]) -> tuple[
         left = root.T @ (root @ target) / (root * root).sum(0)
         errors.append(np.median(np.abs(left[: len(rows) // 2])) / 0.6745)
     # A narrow mode or a funnel's neck is thin too, but the other columns do not explain it.
-    explained = (
-        min(errors) < 0.3 * np.median(np.abs(target - np.median(target)))
-        or min(errors) < 3 * blur[0] < target.std() * 10
-    )
+    predicted = min(errors) < 0.3 * np.median(np.abs(target - np.median(target)))
+    explained = predicted or min(errors) < 3 * blur[0] < target.std() * 10
     return min(errors) if explained else np.inf, float(np.linalg.norm(np.append(1, slopes) * blur))

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fboost.core.arrays import Array
-from fboost.core.host import Host
+from fboost.core import Array, Host
 from fboost.data.supports import FittedSupport, has_bounds, innermost
 
 _WRAPPERS = "Independent", "ExpandedDistribution", "MaskedDistribution"
@@ -95,9 +94,7 @@ def support_of(host: Host, distribution: Any) -> Any:
             first, last = (transform(end) + 0 * transform.sign for end in (first, last))
         first, last = np.broadcast_arrays(host.to_numpy(first), host.to_numpy(last))
         if ((first < last) | (last < first)).all():
-            return host.frontend.constraints.interval(
-                np.minimum(first, last), np.maximum(first, last)
-            )
+            return host.frontend.constraints.interval(*np.sort([first, last], axis=0))
     return declared
 
 

@@ -3,11 +3,7 @@
 import numpy as np
 from scipy.ndimage import median_filter
 
-from fboost.core.arrays import Array
-from fboost.core.constraints import Constraint
-from fboost.core.layout import Layout
-from fboost.core.sample import Sample
-from fboost.core.streams import Rng
+from fboost.core import Array, Constraint, Layout, Rng, Sample
 
 _HISTOGRAM_ROWS = 30_000  # whose noise costs a fit about a thousandth of a nat
 _MIN_FILL = 0.1  # of a lattice's points that a table lists; rounded draws in 3-D fill far less
@@ -23,9 +19,9 @@ def on_grid(values: Array) -> bool:
 def off_grid(values: Array, constraint: Constraint, rng: Rng) -> Array:
     """Rounded values, spread over their cells. Others stay as they are."""
     step = _grid_step(values)
-    return (
-        values if step is None else _within(values - step / 2, values + step / 2, constraint, rng)
-    )
+    if step is None:
+        return values
+    return _within(values - step / 2, values + step / 2, constraint, rng)
 
 
 def _within(low: Array, high: Array, constraint: Constraint, rng: Rng) -> Array:
@@ -54,10 +50,7 @@ def _grid_step(values: Array) -> Array | None:
 
 def is_lattice(layout: Layout, rows: Array) -> bool:
     """Whether the rows list points of a grid once each, as a table of probabilities does."""
-    if (
-        not all(constraint.is_scalar for constraint in layout.constraints)
-        or not np.isfinite(rows).all()
-    ):
+    if not all(one.is_scalar for one in layout.constraints) or not np.isfinite(rows).all():
         return False
     points = 1.0
     for column in rows.T:
@@ -88,7 +81,6 @@ def histogram(layout: Layout, lattice: Array, rows: Array, weights: Array, rng: 
         gaps = np.minimum(gaps, 1.5 * median_filter(gaps, size=3, mode="nearest"))
         below, above = np.append(gaps[0], gaps), np.append(gaps, gaps[-1])
         level = np.searchsorted(levels, values).clip(0, len(levels) - 1)
-        columns.append(
-            _within(values - below[level] / 2, values + above[level] / 2, constraint, rng)
-        )
+        cell = values - below[level] / 2, values + above[level] / 2
+        columns.append(_within(*cell, constraint, rng))
     return Sample.independent(np.column_stack(columns), (weights / copies)[order])

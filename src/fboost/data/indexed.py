@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from fboost.core.arrays import Array
+from fboost.core import Array
 
 # theta[1,2] or theta[1][2]; theta.1.2, after which R adds a dot; and theta__0_1.
 _ENTRY = re.compile(r"(.+?)\s*((?:\[\s*\d+(?:\s*,\s*\d+)*\s*\])+|(?:\.\d+)+\.?|__\d+(?:_\d+)*)")
@@ -35,16 +35,11 @@ def joined(name: str, entries: Entries, columns: Mapping[str, Array]) -> Array:
     shape = tuple(last + 1 - first for last in indices[-1])
     flat = all(columns[column].shape == (len(columns[column]),) for column in entries)
     # Sizes are compared first, since a stray index may be huge.
-    if (
-        not flat
-        or np.prod(shape, dtype=float) != len(indices)
-        or indices != [tuple(place + first for place in index) for index in np.ndindex(shape)]
-    ):
+    whole = flat and np.prod(shape, dtype=float) == len(indices)
+    if not whole or indices != [tuple(at + first for at in index) for index in np.ndindex(shape)]:
         raise ValueError(
             f"The columns {list(entries)[:12]} are not the entries of one whole array {name!r}. "
             "Give each entry once, counted from 0 or from 1."
         )
-    stacked = np.column_stack(
-        [columns[column] for column in sorted(entries, key=entries.__getitem__)]
-    )
+    stacked = np.column_stack([columns[key] for key in sorted(entries, key=entries.__getitem__)])
     return stacked.reshape(len(stacked), *shape)

@@ -2,12 +2,7 @@
 
 import numpy as np
 
-from fboost.core.arrays import Array
-from fboost.core.constraints import Constraint
-from fboost.core.guards import TINY
-from fboost.core.layout import Layout
-from fboost.core.sample import Sample
-from fboost.core.streams import Rng
+from fboost.core import TINY, Array, Constraint, Layout, Rng, Sample
 
 _MIN_ROWS = 8  # fewer tie by chance, in a rounded column or a sticky chain
 _CONTRAST = 5.0  # over its neighbours, which the peak of a smooth density on a grid does not reach

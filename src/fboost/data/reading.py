@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fboost.core.arrays import Array
-from fboost.core.host import Host
+from fboost.core import Array, Host
 
 _DRAW_DIMS = "chain", "draw", "sample"
 # What pandas, polars, ArviZ and R call the row numbers that they save.
@@ -59,11 +58,8 @@ def read_columns(data: Any, weights: Any) -> tuple[dict[str, Any] | None, Any]:
 
 
 def _draw_dims(values: Any) -> list[str]:
-    return (
-        []
-        if hasattr(values, "iloc")
-        else [d for d in _DRAW_DIMS if d in getattr(values, "dims", ())]
-    )
+    dims = () if hasattr(values, "iloc") else getattr(values, "dims", ())
+    return [dim for dim in _DRAW_DIMS if dim in dims]
 
 
 def _in_order(lead: Any, values: Any, what: str) -> Any:
@@ -148,10 +144,8 @@ def _as_floats(host: Host, name: str, values: Any) -> Array | None:
         return None
     array = _as_array(host, name, values)
     if array.dtype == object:
-        numeric = all(
-            item is None or (isinstance(item, numbers.Number) and not isinstance(item, bool))
-            for item in array.flat
-        )
+        kinds = set(map(type, array.flat))
+        numeric = bool not in kinds and all(issubclass(k, numbers.Number | None) for k in kinds)
     else:
         numeric = array.dtype.kind in "fiu"
     return array.astype(float, copy=False) if numeric else None

@@ -3,9 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fboost.core.arrays import Array, Shape
-from fboost.core.host import Host
-from fboost.core.layout import Layout, Site
+from fboost.core import Array, Host, Layout, Shape, Site
 from fboost.data.supports import read_support
 from fboost.data.table import Table
 from fboost.data.validation import check_width

@@ -6,23 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from fboost.core.arrays import Shape
-from fboost.core.constraints import (
+from fboost.core import (
     REAL,
     Circle,
     Constraint,
     CorrCholesky,
     CorrMatrix,
+    Host,
     Interval,
     LowerCholesky,
     Ordered,
     PositiveDefinite,
     PositiveOrdered,
+    Shape,
     Simplex,
     Vector,
     ZeroSum,
 )
-from fboost.core.host import Host
 
 _VECTORS: dict[str, type[Vector]] = {
     "_Simplex": Simplex,
@@ -61,9 +61,7 @@ def read_support(host: Host, support: Any, shape: Shape, what: str) -> tuple[Con
     if support is None or isinstance(support, Constraint):
         return (support or REAL,) * size
     if isinstance(support, FittedSupport):
-        return support.constraints * (
-            size // sum(constraint.size for constraint in support.constraints)
-        )
+        return support.constraints * (size // sum(one.size for one in support.constraints))
     if not isinstance(support, host.frontend.constraints.Constraint):
         raise TypeError(
             f"The support of {what} must be one of the host's constraints or periodic(low, "
@@ -116,10 +114,8 @@ def _read_list(host: Host, supports: Sequence[Any], size: int, what: str) -> tup
 def _read_bounds(host: Host, support: Any, shape: Shape, what: str) -> tuple[Constraint, ...]:
     ends = [getattr(support, "lower_bound", -math.inf), getattr(support, "upper_bound", math.inf)]
     try:
-        lows, highs = (
-            np.broadcast_to(host.to_numpy(end), shape).astype(float).ravel().tolist()
-            for end in ends
-        )
+        arrays = (np.broadcast_to(host.to_numpy(end), shape) for end in ends)
+        lows, highs = (array.astype(float).ravel().tolist() for array in arrays)
     except ValueError:
         raise ValueError(f"The bounds of {what} do not match its shape, {shape}.") from None
     if not all(np.less(lows, highs)):

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fboost.core.arrays import Array
-from fboost.core.host import Host
+from fboost.core import Array, Host
 from fboost.data.indexed import by_array, joined
 from fboost.data.reading import as_floats, empty_rows, is_index, read_columns
 from fboost.data.validation import check_weights

@@ -2,11 +2,7 @@
 
 import numpy as np
 
-from fboost.core.arrays import NUMPY, Array
-from fboost.core.constraints import REAL, total_dim
-from fboost.core.layout import Layout
-from fboost.core.sample import Sample, effective_size
-from fboost.core.streams import fixed_stream
+from fboost.core import NUMPY, REAL, Array, Layout, Sample, effective_size, fixed_stream, total_dim
 from fboost.data.derived import balanced, linear_functions, smooth_functions
 from fboost.data.point_masses import point_mass_values
 from fboost.transforms.support import VECTOR_TRANSFORMS
@@ -149,19 +145,13 @@ def check_vector_point_masses(layout: Layout, sample: Sample) -> None:
 
 def _refuse(layout: Layout, faults: dict[str, Array]) -> None:
     """If any labels are at fault, with the `sites` that leave them out."""
-    drop = sorted(
-        {str(label) for found in faults.values() for label in found}, key=layout.labels.index
-    )
+    drop = sorted(set(map(str, np.concatenate([[], *faults.values()]))), key=layout.labels.index)
     if not drop:
         return
-    causes = "; ".join(
-        f"{', '.join(found)}: {fault}" for fault, found in faults.items() if len(found)
-    )
+    causes = "; ".join(f"{', '.join(some)}: {why}" for why, some in faults.items() if len(some))
     sites = [site.name for site in layout.sites if not set(site.labels) & set(drop)]
     remedy = f"Drop {drop}" + f", as sites={sites} does" * (layout.named and bool(sites))
-    hint = " If columns sum to one, declare their support as simplex instead." * (
-        "linear" in causes
-    )
+    hint = ("linear" in causes) * " If columns sum to one, declare them a simplex instead."
     raise ValueError(f"The data has no density ({causes}). {remedy}.{hint}")
 
 
@@ -195,9 +185,8 @@ def beyond_float32(layout: Layout, sample: Sample) -> str:
         # What matters is a column's spread given the others.
         spread[scalar] /= np.sqrt(np.diag(np.linalg.inv(scaled.T @ scaled)))
     free = np.concatenate([constraint.free_entries() for constraint in layout.constraints])
-    coarse = (
-        free & (spread > 0) & (_MIN_STEPS * np.spacing(np.abs(centre).astype(np.float32)) > spread)
-    )
+    steps = np.spacing(np.abs(centre).astype(np.float32))
+    coarse = free & (spread > 0) & (_MIN_STEPS * steps > spread)
     if not coarse.any():
         return ""
     first = coarse.argmax()

@@ -7,7 +7,7 @@ bounded weights, and a classifier cannot hide mass where no draw lands.
 
 from typing import Any, NamedTuple, Self
 
-from fboost.core.arrays import Array, ArrayOps, Key
+from fboost.core import Array, ArrayOps, Key
 from fboost.densities.classifiers import Classifiers, features_of
 from fboost.densities.density import Density, proposals_for, rejection_sample
 

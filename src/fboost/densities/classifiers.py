@@ -7,9 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fboost.core.arrays import Array, ArrayOps
-from fboost.core.guards import FAR
-from fboost.core.records import External, Record
+from fboost.core import FAR, Array, ArrayOps, External, Record
 from fboost.densities.density import Density
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772

@@ -9,10 +9,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fboost.core.arrays import Array, NumPyOps
-from fboost.core.guards import TINY
-from fboost.core.host import Host
-from fboost.core.records import External, find, map_arrays
+from fboost.core import TINY, Array, External, Host, NumPyOps, find, map_arrays
 from fboost.densities.density import Density
 from fboost.transforms.transform import Transform
 

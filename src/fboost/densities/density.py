@@ -7,9 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from fboost.core.arrays import MAX_DRAWS, NUMPY, Array, ArrayOps, Key, Shape, even_part
-from fboost.core.records import Record
-from fboost.core.streams import Rng
+from fboost.core import MAX_DRAWS, NUMPY, Array, ArrayOps, Key, Record, Rng, Shape, even_part
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 

@@ -6,9 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from fboost.core.arrays import CHUNK_ROWS, NUMPY, Array, ArrayOps, Key
-from fboost.core.records import External
-from fboost.core.streams import Rng, fixed_stream
+from fboost.core import CHUNK_ROWS, NUMPY, Array, ArrayOps, External, Key, Rng, fixed_stream
 from fboost.densities.density import Density
 
 _PROBES = 8  # enough to tell another distribution from the one that was fitted

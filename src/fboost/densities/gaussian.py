@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fboost.core.arrays import Array, ArrayOps, Key, rows_in_cache
+from fboost.core import Array, ArrayOps, Key, rows_in_cache
 from fboost.densities.density import LOG_SQRT_2PI, Density, categorical
 from fboost.densities.student import Contamination, noise
 
@@ -127,13 +127,10 @@ class LinearGaussian(Density):
         if own.all():
             return inner
         slopes = np.linalg.solve(covariance[own][:, own], covariance[own])
-        residual = Gaussian.from_moments(
-            (mean - mean[own] @ slopes)[~own],
-            (covariance - covariance[:, own] @ slopes)[~own][:, ~own],
-        )
-        return cls.from_parameters(
-            inner, own, np.where(own, np.eye(len(own))[own], slopes), residual
-        )
+        left = (covariance - covariance[:, own] @ slopes)[~own][:, ~own]
+        residual = Gaussian.from_moments((mean - mean[own] @ slopes)[~own], left)
+        regression = np.where(own, np.eye(len(own))[own], slopes)
+        return cls.from_parameters(inner, own, regression, residual)
 
     @classmethod
     def from_parameters(

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fboost.core.arrays import Array, ArrayOps, Key, rows_in_cache
-from fboost.core.guards import FAR
+from fboost.core import FAR, Array, ArrayOps, Key, rows_in_cache
 from fboost.densities.density import LOG_SQRT_2PI, Density
 from fboost.densities.student import Contamination
 
@@ -77,9 +76,8 @@ class MADE(Density):
     def with_tails(self, shares: Array, widths: Array, everywhere: bool) -> Density:
         learned = self.head_weight.reshape(-1, self.dim, self.head_weight.shape[1]).any((0, 2))
         learned[0] |= np.ptp(self.head_bias[2 * self.dim :: self.dim]) > 0
-        return replace(
-            self, tails=Contamination.of(np.outer(shares, learned | everywhere), widths, 1)
-        )
+        by_column = np.outer(shares, learned | everywhere)
+        return replace(self, tails=Contamination.of(by_column, widths, 1))
 
     def without_tails(self) -> Density:
         return replace(self, tails=None)
@@ -99,9 +97,8 @@ class MADE(Density):
         second_in = ops.affine(self.second_weight, first, self.second_bias)
         gate = ops.silu(second_in[width:])
         hidden = first + second_in[:width] * gate
-        head = ops.affine(self.head_weight, hidden, self.head_bias).reshape(
-            self.head_bias.shape[0] // dim, dim, count
-        )
+        head = ops.affine(self.head_weight, hidden, self.head_bias)
+        head = head.reshape(self.head_bias.shape[0] // dim, dim, count)
         skip = (self.skip_weight @ inputs).reshape(2, dim, count)
         mixtures = _conditionals(ops, head, skip, self.limits, self.log_scale_limit)
 
@@ -153,9 +150,8 @@ class MADE(Density):
 
         def advance(group: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
             white, inputs, first, hidden = state
-            inputs = ops.put(
-                inputs, group, _inputs(ops, self.views[group] @ white, self.reach[group])
-            )
+            views = self.views[group] @ white
+            inputs = ops.put(inputs, group, _inputs(ops, views, self.reach[group]))
             first_in = first_weight[group] @ inputs.reshape(3 * dim, count) + first_bias[group]
             first = ops.put(first, group, ops.silu(first_in))
             second = second_weight[:, group] @ first.reshape(width, count) + second_bias[:, group]

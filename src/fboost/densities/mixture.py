@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from fboost.core.arrays import Array, ArrayOps, Key
+from fboost.core import Array, ArrayOps, Key
 from fboost.densities.density import Density, categorical
 
 
@@ -22,9 +22,7 @@ class Mixture(Density):
         return ops.logsumexp(terms + self.log_weights[:, None])
 
     def with_features(self, ops: ArrayOps, rows: Array) -> tuple[Array, list[Array]]:
-        log_probs, blocks = zip(
-            *(part.with_features(ops, rows) for part in self.parts), strict=True
-        )
+        log_probs, blocks = zip(*(one.with_features(ops, rows) for one in self.parts), strict=True)
         terms = ops.xp.stack(log_probs) + self.log_weights[:, None]
         log_prob = ops.logsumexp(terms)
         features = [block for group in blocks for block in group]

@@ -5,9 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from fboost.core.arrays import Array, ArrayOps, Key
-from fboost.core.guards import HUGE, NEGLIGIBLE
-from fboost.core.records import Record, to_float32
+from fboost.core import HUGE, NEGLIGIBLE, Array, ArrayOps, Key, Record, to_float32
 from fboost.densities.density import LOG_SQRT_2PI, Density
 
 _DEGREES = 3  # the heaviest tails of a whole-numbered Student-t that still have a variance

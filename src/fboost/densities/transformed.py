@@ -3,7 +3,7 @@
 import math
 from typing import Self
 
-from fboost.core.arrays import Array, ArrayOps, Key
+from fboost.core import Array, ArrayOps, Key
 from fboost.densities.density import Density, proposals_for, rejection_sample
 from fboost.transforms.splines import Knees
 from fboost.transforms.support import SupportTransform

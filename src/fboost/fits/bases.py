@@ -7,9 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fboost.boosting.options import FOR_A_CLOSE_BASE, FOR_ANY_BASE, Policy
-from fboost.core.host import Host
-from fboost.core.progress import Progress
-from fboost.core.streams import Rng
+from fboost.core import Host, Progress, Rng
 from fboost.densities.density import log_prob
 from fboost.densities.transformed import Standardised
 from fboost.fits.fit import Fit

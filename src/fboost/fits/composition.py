@@ -7,12 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fboost.core.arrays import Array
-from fboost.core.constraints import Constraint
-from fboost.core.host import Host
-from fboost.core.layout import Layout
-from fboost.core.records import find, rewrite
-from fboost.core.streams import fixed_stream
+from fboost.core import Array, Constraint, Host, Layout, find, fixed_stream, rewrite
 from fboost.densities.density import Density
 from fboost.densities.mixture import Mixture, blend
 from fboost.densities.transformed import Constrained, Standardised, Vague
@@ -31,28 +26,22 @@ _VAGUE_REACH = 3.5  # under a logarithm, past which the vague part must fall fas
 
 def mix_fits(host: Host, parts: Sequence[Fit | Any], weights: Sequence[float] | None) -> Fit:
     shares = np.ones(len(parts)) if weights is None else _fixed_weights(host, weights)
-    if shares.shape != (len(parts),) or not (
-        np.isfinite(shares).all() and (shares >= 0).all() and shares.any()
-    ):
+    valid = np.isfinite(shares).all() and (shares >= 0).all() and shares.any()
+    if shares.shape != (len(parts),) or not valid:
         raise ValueError(
             f"mix needs {len(parts)} weights, none negative and not all zero, but got {weights}."
         )
     fits = [part for part in parts if isinstance(part, Fit)]
     lead = next((fit.layout for fit in fits if fit.layout.named), fits[0].layout)
     wrapped = [wrap(host, part, lead) for part in parts]
-    layout = lead.over(
-        _union([found for found, share in zip(wrapped, shares, strict=True) if share])
-    )
+    layout = lead.over(_union([wrapped[index] for index in np.flatnonzero(shares)]))
     shares = shares / shares.sum()
-    name = "mixture of " + ", ".join(
-        f"{share:.3g} × {found.name}" for share, found in zip(shares, wrapped, strict=True)
-    )
+    names = (f"{share:.3g} × {part.name}" for share, part in zip(shares, wrapped, strict=True))
     se = float(shares @ [found.log_z_se for found in wrapped])
     density = blend([found.density for found in wrapped], shares)
     needs_float64 = max(fit.needs_float64 for fit in fits)
-    return _exact(
-        layout, density, Report(name, stopped="a mixture is exact", log_z_se=se), needs_float64
-    )
+    report = Report(f"mixture of {', '.join(names)}", stopped="a mixture is exact", log_z_se=se)
+    return _exact(layout, density, report, needs_float64)
 
 
 def _fixed_weights(host: Host, weights: Any) -> Array:
@@ -71,9 +60,7 @@ def _union(parts: Sequence[Wrapped]) -> tuple[Constraint, ...]:
     supports = [part.layout.constraints for part in parts]
     if len(set(supports)) == 1:
         return supports[0]
-    if any(
-        constraint.dim < constraint.size for constraints in supports for constraint in constraints
-    ):
+    if any(one.dim < one.size for support in supports for one in support):
         kinds = (
             f"{part.name} on {', '.join(dict.fromkeys(map(str, part.layout.constraints)))}"
             for part in parts
@@ -82,30 +69,21 @@ def _union(parts: Sequence[Wrapped]) -> tuple[Constraint, ...]:
             f"The parts' supports differ in dimension, so their mixture has no density: "
             f"{'; '.join(kinds)}. Give them the same support."
         )
-    columns = (
-        [one for constraint in constraints for one in constraint.by_column()]
-        for constraints in supports
-    )
-    return tuple(
-        reduce(Constraint.around, constraints) for constraints in zip(*columns, strict=True)
-    )
+    columns = ([column for one in support for column in one.by_column()] for support in supports)
+    return tuple(reduce(Constraint.around, column) for column in zip(*columns, strict=True))
 
 
 def _exact(layout: Layout, density: Density, report: Report, needs_float64: str) -> Fit:
     sample = sample_of(layout, density, PRECONDITIONER_ROWS, fixed_stream())
-    fit = Fit.of(
-        layout, SupportTransform.fitted(layout.constraints, sample), sample, density, report
-    )
+    support = SupportTransform.fitted(layout.constraints, sample)
+    fit = Fit.of(layout, support, sample, density, report)
     return replace(fit, needs_float64=needs_float64)
 
 
 def restrict(fit: Fit, layout: Layout) -> Fit:
     """The fit within a narrower support, normalised again."""
-    kept = truncate(
-        Wrapped(fit.density, fit.layout, fit.report.log_z_se, fit.report.base),
-        layout,
-        fixed_stream(),
-    )
+    whole = Wrapped(fit.density, fit.layout, fit.report.log_z_se, fit.report.base)
+    kept = truncate(whole, layout, fixed_stream())
     report = Report(kept.name, stopped="it is exact", log_z_se=kept.log_z_se)
     return _exact(layout, kept.density, report, fit.needs_float64)
 

@@ -13,10 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fboost.core.arrays import NUMPY, Array, ArrayOps, Key, Shape
-from fboost.core.constraints import total_dim
-from fboost.core.records import Record
-from fboost.core.streams import Rng, fixed_stream
+from fboost.core import NUMPY, Array, ArrayOps, Key, Record, Rng, Shape, fixed_stream, total_dim
 from fboost.densities.density import Density
 from fboost.densities.gaussian import GaussianMixture
 from fboost.densities.transformed import Standardised
@@ -66,10 +63,8 @@ class Conditional(Record):
                 cover(standard, _DOUBLINGS, rng, _BLUR).weighing(1 - _WIDE_SHARE),
                 wide._replace(covariances=_WIDE_VARIANCE * wide.covariances),
             )
-        known = np.repeat(
-            [site.name in names for site in fit.layout.sites],
-            [total_dim(site.constraints) for site in fit.layout.sites],
-        )
+        dims = [total_dim(site.constraints) for site in fit.layout.sites]
+        known = np.repeat([site.name in names for site in fit.layout.sites], dims)
         order, count, places = np.argsort(~known, kind="stable"), known.sum(), np.eye(len(known))
         roots = np.linalg.cholesky(parts.covariances[:, order][:, :, order])
         margins = roots[:, :count, :count]
@@ -98,11 +93,9 @@ class Conditional(Record):
             weights = np.exp(log_weights - log_weights.max())
             variances.append(weights.var() / weights.mean() ** 2)
         variance = float(np.mean(variances))
-        return replace(
-            self,
-            proposals=int(np.clip(variance / _ERROR, _MAX_WIDTH, _MAX_PROPOSALS)),
-            is_accurate=variance < _WORST_ERROR * _MAX_PROPOSALS,
-        )
+        proposals = int(np.clip(variance / _ERROR, _MAX_WIDTH, _MAX_PROPOSALS))
+        is_accurate = variance < _WORST_ERROR * _MAX_PROPOSALS
+        return replace(self, proposals=proposals, is_accurate=is_accurate)
 
     def _propose(self, ops: ArrayOps, key: Key, standard: Array, width: int) -> Array:
         """Rows (width, n, g + f) that keep the given coordinates of these (n, g + f)."""
@@ -118,9 +111,8 @@ class Conditional(Record):
 
     def _log_density(self, ops: ArrayOps, standard: Array) -> Array:
         free = partial(Standardised(self.support, self.density).log_prob, ops)
-        return ops.map_rows(free, standard.reshape(-1, standard.shape[-1])).reshape(
-            standard.shape[:-1]
-        )
+        *batch, dim = standard.shape
+        return ops.map_rows(free, standard.reshape(-1, dim)).reshape(batch)
 
     def _log_weights(self, ops: ArrayOps, standard: Array) -> Array:
         log_joint = self.joint.log_prob(ops, standard.reshape(-1, standard.shape[-1]))

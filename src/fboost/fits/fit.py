@@ -7,10 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fboost.core.layout import Layout
-from fboost.core.records import Record
-from fboost.core.sample import Sample
-from fboost.core.streams import Rng
+from fboost.core import Layout, Record, Rng, Sample
 from fboost.data.cleaning import as_sample
 from fboost.densities.boosted import BoostedDensity
 from fboost.densities.density import Density, draw

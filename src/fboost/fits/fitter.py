@@ -13,12 +13,7 @@ from fboost.boosting.masses import ModeMasses
 from fboost.boosting.options import PROMISED_ACCEPTANCE, Options
 from fboost.boosting.rounds import Round
 from fboost.boosting.state import BoostingState
-from fboost.core.arrays import Array
-from fboost.core.host import Host
-from fboost.core.layout import Layout
-from fboost.core.progress import progress_bar
-from fboost.core.sample import Sample
-from fboost.core.streams import Stream, fixed_stream
+from fboost.core import Array, Host, Layout, Sample, Stream, fixed_stream, progress_bar
 from fboost.data.validation import beyond_float32, check_standardised
 from fboost.densities.boosted import BoostedDensity
 from fboost.densities.density import Density
@@ -104,13 +99,10 @@ class Fitter:
         fit, stopped = self._unboosted, self._stopped
         for count in range(len(self._rounds), 0, -1):
             rng = Stream.NORMALISER.of(self._seed, count)
-            boosted = replace(
-                self._rounds[count - 1][0], base=self._final_base, radial=self._final_radial
-            )
+            boosted = self._rounds[count - 1][0]
+            boosted = replace(boosted, base=self._final_base, radial=self._final_radial)
             if self._options.step == "search" and self._modes.are_spoilt(boosted, rng):
-                stopped = (
-                    f"round {count} made the weight of a mode or a tail worse, and was dropped"
-                )
+                stopped = f"round {count} spoilt the weight of a mode or a tail, and was dropped"
                 continue
             boosted, log_z, rate = normalise(boosted, rng, PROMISED_ACCEPTANCE)
             if rate >= PROMISED_ACCEPTANCE:
@@ -139,9 +131,8 @@ class Fitter:
     def _unboosted(self) -> Fit:
         layout, support, *_ = self._data
         report = Report(self._base.name, log_z_se=self._base.log_z_se)
-        fit = Fit.of(
-            layout, support, self._some_rows, constrained(support, self._final_base), report
-        )
+        density = constrained(support, self._final_base)
+        fit = Fit.of(layout, support, self._some_rows, density, report)
         return replace(fit, needs_float64=self._needs_float64, absorbed=self._absorbed)
 
     def _reason_not_to_boost(self) -> str:

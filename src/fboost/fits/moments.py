@@ -4,9 +4,7 @@ import math
 
 import numpy as np
 
-from fboost.core.arrays import Array
-from fboost.core.records import find
-from fboost.core.streams import fixed_stream
+from fboost.core import Array, find, fixed_stream
 from fboost.densities.density import draw
 from fboost.densities.external import ExternalDensity
 from fboost.densities.transformed import Constrained

@@ -2,15 +2,23 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fboost.core.arrays import CHUNK_ROWS, Array, ArrayOps, Key, Shape, rows_in_cache
-from fboost.core.host import Host
-from fboost.core.layout import as_rows
-from fboost.core.records import map_arrays
+from fboost.core import (
+    CHUNK_ROWS,
+    Array,
+    ArrayOps,
+    Host,
+    Key,
+    Shape,
+    as_rows,
+    map_arrays,
+    rows_in_cache,
+)
 from fboost.densities.density import Density, sample_in_chunks
 from fboost.fits.fit import Fit
 from fboost.fits.moments import moments
@@ -61,9 +69,8 @@ def log_prob_of(density: Density, value: Array, ops: ArrayOps, event_shape: Shap
 
 def _log_factors(density: Any, value: Array, ops: ArrayOps, event_shape: Shape) -> Array:
     rows, batch = as_rows(value, event_shape)
-    factors = ops.map_rows(
-        lambda some: density.inner.log_factors(ops, density.support.forward(ops, some)[0]), rows
-    )
+    standard = density.support.forward(ops, rows)[0]
+    factors = ops.map_rows(partial(density.inner.log_factors, ops), standard)
     return factors.reshape(*batch, factors.shape[-1])
 
 

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from fboost.core.arrays import Array
-from fboost.core.streams import fixed_stream
+from fboost.core import Array, fixed_stream
 from fboost.densities.density import draw
 from fboost.fits.fit import Fit
 
@@ -28,12 +27,8 @@ def corner_plot(fit: Fit, data: Array | None, columns: list[int] | None) -> Any:
     figure = pyplot.figure(figsize=(side + 3.6, side), layout="constrained")
     halves = figure.add_gridspec(1, 2, width_ratios=[side, 3.6])
     corner, gains = figure.add_subfigure(halves[0]), figure.add_subfigure(halves[1])
-    _corner(
-        corner,
-        draws[:, shown],
-        None if data is None else data[:, shown],
-        [fit.layout.labels[i] for i in shown],
-    )
+    labels = [fit.layout.labels[index] for index in shown]
+    _corner(corner, draws[:, shown], None if data is None else data[:, shown], labels)
     if len(shown) < len(varying):
         corner.suptitle(f"{len(shown)} of {len(varying)} columns", fontsize="medium")
 
@@ -62,9 +57,7 @@ def _corner(figure: Any, draws: Array, data: Array | None, labels: list[str]) ->
             style = {"bins": 50, "range": limits[row], "density": True}
             if data is not None:
                 axis.hist(data[:, row], color=_DATA, alpha=0.6, label="data", **style)
-            axis.hist(
-                draws[:, row], color=_FIT, histtype="step", linewidth=1.5, label="fit", **style
-            )
+            axis.hist(draws[:, row], color=_FIT, histtype="step", lw=1.5, label="fit", **style)
             axis.set_yticks([])
         else:
             if data is not None:
@@ -86,6 +79,5 @@ def _contours(axis: Any, points: Array, limits: Array) -> None:
     counts = gaussian_filter(counts, 0.9)
     ranked = np.sort(counts, axis=None)[::-1]
     levels = np.unique(ranked[np.searchsorted(ranked.cumsum() / ranked.sum(), _MASSES)])
-    axis.contour(
-        *((edge[1:] + edge[:-1]) / 2 for edge in edges), counts.T, levels, colors=_FIT, linewidths=1
-    )
+    centres = ((edge[1:] + edge[:-1]) / 2 for edge in edges)
+    axis.contour(*centres, counts.T, levels, colors=_FIT, linewidths=1)

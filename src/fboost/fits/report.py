@@ -3,7 +3,7 @@
 from html import escape
 
 from fboost.boosting.rounds import Round
-from fboost.core.records import Constant
+from fboost.core import Constant
 
 
 class Report(Constant):

@@ -6,11 +6,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fboost.boosting.options import PROMISED_ACCEPTANCE
-from fboost.core.arrays import NUMPY, Array, Key
-from fboost.core.constraints import ANGLE, Constraint, covers, total_dim
-from fboost.core.host import Host
-from fboost.core.layout import Layout, Site
-from fboost.core.streams import Rng
+from fboost.core import (
+    ANGLE,
+    NUMPY,
+    Array,
+    Constraint,
+    Host,
+    Key,
+    Layout,
+    Rng,
+    Site,
+    covers,
+    total_dim,
+)
 from fboost.data.distributions import declared_support, guarded, in_one_turn, is_angle, support_of
 from fboost.data.supports import read_support
 from fboost.densities.density import Density, draw
@@ -59,9 +67,8 @@ class HostDistribution(Source):
         return _by_row(guarded(self.host, self.distribution).log_prob(values)).sum(-1)
 
     def sample(self, key: Key, count: int) -> Array:
-        return self.host.frontend.sample_from(self.distribution, key, count).reshape(
-            count, math.prod(self.shape)
-        )
+        drawn = self.host.frontend.sample_from(self.distribution, key, count)
+        return drawn.reshape(count, math.prod(self.shape))
 
     def has_variance(self) -> bool:
         try:

@@ -11,13 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fboost.boosting.options import Options
-from fboost.core.arrays import Array
-from fboost.core.guards import TINY
-from fboost.core.host import Host
-from fboost.core.layout import Layout
-from fboost.core.progress import progress_bar
-from fboost.core.sample import Sample
-from fboost.core.streams import Rng, Stream
+from fboost.core import TINY, Array, Host, Layout, Rng, Sample, Stream, progress_bar
 from fboost.data.cleaning import as_sample
 from fboost.densities.density import Density, draw
 from fboost.densities.mixture import blend
@@ -73,9 +67,8 @@ def adapt(
     best = max(search.iterates, key=lambda iterate: iterate.quality)
     note = f"importance weights for the target were worth {best.quality:.0%} of the draws"
     if not problem.criterion.as_proposal:
-        note = (
-            f"the refit is about {abs(np.log(best.quality + TINY)):.3f} nats from the exact density"
-        )
+        nats = abs(np.log(best.quality + TINY))
+        note = f"the refit is about {nats:.3f} nats from the exact density"
     if best.quality < _POOR:
         note += (
             ", so the fit is poor. Raise max_evaluations, reparameterise, or fit MCMC draws instead"
@@ -126,23 +119,20 @@ class _Search:
         sample = as_sample(layout, rows, self._rng, weights)
         sample = sample.at_most(_FIRST_ROWS if done < 2 else _MAX_ROWS, self._rng)
         fit = Fitter(self._host, layout, sample, recipe, options, self._seed + done).run()
-        self.iterates.append(
-            diagnose(self.path, fit, self._batch, self._problem.criterion, self._rng)
-        )
+        criterion = self._problem.criterion
+        self.iterates.append(diagnose(self.path, fit, self._batch, criterion, self._rng))
 
 
 def _start_support(layout: Layout, rows: Array, rng: Rng) -> SupportTransform:
     """Centred on draws of ordinary size: most of a vague prior's can underflow or overflow."""
     ordinary = ~is_extreme(rows)
-    return SupportTransform.fitted(
-        layout.constraints, as_sample(layout, rows[ordinary] if ordinary.sum() > 20 else rows, rng)
-    )
+    sample = as_sample(layout, rows[ordinary] if ordinary.sum() > 20 else rows, rng)
+    return SupportTransform.fitted(layout.constraints, sample)
 
 
 def rough_fit(layout: Layout, sample: Sample, rng: Rng) -> Density:
     """A quick mixture with heavy tails, wide enough to propose from."""
     support = SupportTransform.fitted(layout.constraints, sample)
     mixture = cover(support.standardise(sample), 4, rng).density()
-    return Constrained(
-        support, blend([mixture, StudentT.floor(support.heavy, support.scale)], [0.95, 0.05])
-    )
+    tails = StudentT.floor(support.heavy, support.scale)
+    return Constrained(support, blend([mixture, tails], [0.95, 0.05]))

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from fboost.core.arrays import Array
-from fboost.core.sample import relative_weights
+from fboost.core import Array, relative_weights
 
 DEFENSIVE_WEIGHT = 0.02  # the least, which wastes few draws and yet bounds every weight
 
@@ -28,8 +27,5 @@ def defensive_mixture(
         # The third moment, which minds a few huge weights more than the effective size does.
         best = np.nansum(weights**3 * ratios**2, axis=1).argmin()
         second_moment = np.nansum(weights**2 * ratios[best])
-    return (
-        log_weights,
-        float(shares[best]),
-        float(weights.sum() ** 2 / second_moment / len(weights)),
-    )
+    effective_share = weights.sum() ** 2 / second_moment / len(weights)
+    return log_weights, float(shares[best]), float(effective_share)

@@ -4,10 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fboost.core.arrays import NUMPY, Array
-from fboost.core.guards import HUGE
-from fboost.core.sample import effective_size, relative_weights
-from fboost.core.streams import Rng
+from fboost.core import HUGE, NUMPY, Array, Rng, effective_size, relative_weights
 from fboost.densities.density import draw, log_prob
 from fboost.densities.mixture import blend
 from fboost.fits.fit import Fit
@@ -47,9 +44,8 @@ def diagnose(path: TemperingPath, fit: Fit, count: int, criterion: Criterion, rn
     proposal = blend([fit.density, path.start], [1 - _START_SHARE, _START_SHARE])
     rows = draw(proposal, count, rng, float)
     log_target, log_fit = path.log_target(rows), log_prob(fit.density, rows)
-    log_weights, _, share = defensive_mixture(
-        log_target, log_fit, log_prob(path.start, rows), _START_SHARE
-    )
+    log_start = log_prob(path.start, rows)
+    log_weights, _, share = defensive_mixture(log_target, log_fit, log_start, _START_SHARE)
     size = 50 + 20 * path.support.dim
     shortfall = log_target - np.maximum(log_fit, -HUGE)
     draws = WeightedDraws(rows, _flattened(log_weights, size))

@@ -7,13 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from fboost.core.arrays import NUMPY, Array
-from fboost.core.frontend import Model
-from fboost.core.guards import TINY
-from fboost.core.host import Host
-from fboost.core.layout import Layout
-from fboost.core.sample import effective_size, relative_weights, resample
-from fboost.core.streams import Stream
+from fboost.core import (
+    NUMPY,
+    TINY,
+    Array,
+    Host,
+    Layout,
+    Model,
+    Stream,
+    effective_size,
+    relative_weights,
+    resample,
+)
 from fboost.densities.density import log_prob, sample_in_chunks
 from fboost.densities.external import ExternalDensity
 from fboost.densities.mixture import blend
@@ -107,11 +112,9 @@ class ImportanceResult:
         rng = Stream.RESAMPLING.of(seed)
         chosen = rng.permutation(resample(relative_weights(self._log_weights), num_samples, rng))
         rows = self._host.to_host(self._rows[chosen])
-        return (
-            self._layout.unflatten(rows)
-            if self._layout.named
-            else rows.reshape(num_samples, *self._layout.event_shape)
-        )
+        if self._layout.named:
+            return self._layout.unflatten(rows)
+        return rows.reshape(num_samples, *self._layout.event_shape)
 
     def __repr__(self) -> str:
         summary = (
@@ -151,9 +154,8 @@ def run_importance(
             # The pilot's draws are not used again, so the estimate stays unbiased.
             pilot = blend([proposal, prior], [1 - _PILOT_SHARE, _PILOT_SHARE])
             rows = sample_in_chunks(NUMPY, pilot, rng, min(count, _PILOT))
-            defensive = defensive_mixture(
-                log_target(rows), log_prob(proposal, rows), log_prob(prior, rows), _PILOT_SHARE
-            )[1]
+            logs = log_target(rows), log_prob(proposal, rows), log_prob(prior, rows)
+            defensive = defensive_mixture(*logs, _PILOT_SHARE)[1]
         proposal = blend([proposal, prior], [1 - defensive, defensive])
     kept, parts = [], []
     for start in range(0, count, _BATCH):
@@ -163,9 +165,8 @@ def run_importance(
         parts.append(np.where(is_extreme(rows) & ~(log_weights < np.inf), -np.inf, log_weights))
         if start * layout.size < _KEPT_CELLS:
             kept.append(rows)
-    result = _summarise(
-        host, layout, np.concatenate(kept), np.concatenate(parts), fit.report.log_z_se
-    )
+    rows, log_weights = np.concatenate(kept), np.concatenate(parts)
+    result = _summarise(host, layout, rows, log_weights, fit.report.log_z_se)
     if result.warning:
         warnings.warn(f"fboost: {result.warning}", RuntimeWarning, stacklevel=3)
     return result
@@ -220,18 +221,8 @@ def _summarise(
         )
     if undefined > 0.001 * count:
         warning += f"The target was NaN or infinite at {undefined:,} draws; check the model."
-    return ImportanceResult(
-        log_evidence,
-        se,
-        ess,
-        pareto_k,
-        count,
-        warning.strip(),
-        host,
-        layout,
-        rows,
-        log_weights[: len(rows)],
-    )
+    draws = host, layout, rows, log_weights[: len(rows)]
+    return ImportanceResult(log_evidence, se, ess, pareto_k, count, warning.strip(), *draws)
 
 
 def _pareto_k(weights: Array) -> float:

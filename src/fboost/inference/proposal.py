@@ -6,11 +6,7 @@ from typing import Any
 import numpy as np
 
 from fboost.boosting.options import Options
-from fboost.core.frontend import Model
-from fboost.core.host import Host
-from fboost.core.layout import Layout, Site
-from fboost.core.records import find
-from fboost.core.streams import Rng, Stream
+from fboost.core import Host, Layout, Model, Rng, Site, Stream, find
 from fboost.data.cleaning import as_sample
 from fboost.data.selection import by_known_names
 from fboost.data.supports import read_support
@@ -97,13 +93,11 @@ def _defended(iterate: Iterate, start_support: SupportTransform, rng: Rng) -> Fi
     thin = support.standardise(as_sample(fit.layout, iterate.draws.rows, rng, iterate.thin_weights))
     # In a funnel's neck, only a Gaussian that is warped as the fit is can be of any use.
     warps = next((part.warps for part in find(fit.density, Warped)), ())
-    patch = Constrained(
-        support, through(warps, cover(warped(thin, warps), 2, rng, blur=2.0).density())
-    )
+    wide = cover(warped(thin, warps), 2, rng, blur=2.0).density()
+    patch = Constrained(support, through(warps, wide))
     widths = np.where(start_support.heavy, 1.0, 1.2)
-    tails = Constrained(
-        start_support, StudentT.from_parameters(np.zeros(support.dim), widths, start_support.heavy)
-    )
+    student = StudentT.from_parameters(np.zeros(support.dim), widths, start_support.heavy)
+    tails = Constrained(start_support, student)
     shares = _PATCH_WEIGHT, DEFENSIVE_WEIGHT
     note = f"{sum(shares):.0%} of the mass is defensive, wider than the target"
     return fit.mixed_with([patch, tails], shares, note)

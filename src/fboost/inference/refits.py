@@ -8,13 +8,7 @@ from typing import Any
 import numpy as np
 
 from fboost.boosting.options import read_options
-from fboost.core.arrays import NUMPY, Array
-from fboost.core.frontend import Model
-from fboost.core.host import Host
-from fboost.core.layout import Layout, Site
-from fboost.core.records import find, rewrite
-from fboost.core.sample import Sample
-from fboost.core.streams import Rng, Stream
+from fboost.core import NUMPY, Array, Host, Layout, Model, Rng, Sample, Site, Stream, find, rewrite
 from fboost.data.selection import pick_names
 from fboost.densities.boosted import BoostedDensity
 from fboost.densities.density import Density
@@ -54,15 +48,10 @@ def _select(layout: Layout, keys: Any) -> tuple[Layout, list[int]]:
     if layout.named:
         spans = {site.name: (site, span) for site, span in layout.site_columns()}
         chosen = [spans[name] for name in pick_names(keys, layout.names)]
-        return Layout(tuple(site for site, _ in chosen)), [
-            index for _, span in chosen for index in range(span.start, span.stop)
-        ]
+        indices = [index for _, span in chosen for index in range(span.start, span.stop)]
+        return Layout(tuple(site for site, _ in chosen)), indices
     columns = np.atleast_1d(keys).tolist()
-    if (
-        not columns
-        or len(set(columns)) < len(columns)
-        or any(column not in range(layout.size) for column in columns)
-    ):
+    if not 0 < len(columns) == len(set(columns) & set(range(layout.size))):
         raise ValueError(
             f"This fit has no names. Choose different column numbers below {layout.size}, not "
             f"{keys}."
@@ -73,9 +62,8 @@ def _select(layout: Layout, keys: Any) -> tuple[Layout, list[int]]:
             "their own."
         )
     shape = (len(columns),) if np.ndim(keys) else ()
-    return Layout(
-        (Site("", shape, tuple(layout.constraints[column] for column in columns)),)
-    ), columns
+    site = Site("", shape, tuple(layout.constraints[column] for column in columns))
+    return Layout((site,)), columns
 
 
 def condition(host: Host, fit: Fit, values: Mapping[Any, Any], seed: int) -> Fit:
@@ -101,9 +89,8 @@ def condition(host: Host, fit: Fit, values: Mapping[Any, Any], seed: int) -> Fit
     order = np.argsort(columns + given_columns).tolist()
 
     def log_density(rows: Array) -> Array:
-        whole = host.ops.xp.concat(
-            [rows, host.ops.xp.broadcast_to(fixed, (rows.shape[0], len(given)))], axis=-1
-        )
+        repeated = host.ops.xp.broadcast_to(fixed, (rows.shape[0], len(given)))
+        whole = host.ops.xp.concat([rows, repeated], axis=-1)
         return _log_prob(host, density, whole[:, order])
 
     start = rough_fit(layout, replace(sample, rows=sample.rows[:, columns]), rng)
@@ -133,12 +120,9 @@ def temper(host: Host, fit: Fit, beta: float, prior: Any, model: Model | None, s
         return _refit(host, layout, blend([original, fit.density], [1, 1]), log_density, seed)
 
     support = host.place(fit.support)
-    standard = fit.support.standardise(
-        sample_of(layout, fit.density, PRECONDITIONER_ROWS, rng)
-    ).rows
-    radius = host.to_host(
-        4 * np.quantile(np.abs(standard), 0.999, axis=0) / math.sqrt(min(beta, 1))
-    )
+    standard = fit.support.standardise(sample_of(layout, fit.density, PRECONDITIONER_ROWS, rng))
+    reach = np.quantile(np.abs(standard.rows), 0.999, axis=0)
+    radius = host.to_host(4 * reach / math.sqrt(min(beta, 1)))
 
     def flattened(rows: Array) -> Array:
         free, log_jacobian = support.forward(host.ops, rows)

@@ -2,10 +2,7 @@
 
 import numpy as np
 
-from fboost.core.arrays import NUMPY, Array
-from fboost.core.constraints import Constraint
-from fboost.core.guards import HUGE, TINY
-from fboost.core.layout import Layout
+from fboost.core import HUGE, NUMPY, TINY, Array, Constraint, Layout
 from fboost.transforms.scalars import log_limit
 
 _BAND = 32.0  # the ratio of the ends of each band of distances, wide enough to hold some rows
@@ -21,9 +18,7 @@ def unresolved_share(layout: Layout, rows: Array, shares: Array, dtype: Array) -
 
 def _steps_from_a_bound(layout: Layout, rows: Array, dtype: Array) -> Array:
     """For each row, in the least distance that a fit can tell from none."""
-    bounds = [
-        _bounds(constraint) for constraint in layout.constraints for _ in range(constraint.size)
-    ]
+    bounds = [_bounds(one) for one in layout.constraints for _ in range(one.size)]
     least, steps = np.exp(-log_limit(NUMPY, np.zeros(0, dtype))), np.full(len(rows), np.inf)
     for ends in np.transpose(bounds):
         finite = np.isfinite(ends)

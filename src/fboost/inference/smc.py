@@ -7,12 +7,18 @@ import numpy as np
 from scipy.optimize import brentq
 
 from fboost.boosting.mala import MALA
-from fboost.core.arrays import NUMPY, Array
-from fboost.core.guards import HUGE
-from fboost.core.host import Host
-from fboost.core.records import to_float32
-from fboost.core.sample import Sample, effective_size, relative_weights, resample
-from fboost.core.streams import Rng
+from fboost.core import (
+    HUGE,
+    NUMPY,
+    Array,
+    Host,
+    Rng,
+    Sample,
+    effective_size,
+    relative_weights,
+    resample,
+    to_float32,
+)
 from fboost.densities.density import Density, draw, log_prob
 from fboost.models.targets import Target, in_batches, without_sentinels
 from fboost.training.em import cover
@@ -42,23 +48,16 @@ class TemperingPath:
 
         def tempered(rows: Array, beta: Array) -> Array:
             values, log_jacobian = placed_support.inverse(host.ops, rows)
-            return (
-                (1 - beta) * placed_start.log_prob(host.ops, values)
-                + beta * target.log_density(values)
-                + log_jacobian
-            )
+            log_start = placed_start.log_prob(host.ops, values)
+            return (1 - beta) * log_start + beta * target.log_density(values) + log_jacobian
 
-        self._log_target, self._tempered = (
-            host.compile(target.log_density),
-            host.with_gradient(tempered),
-        )
+        self._log_target = partial(host.on_numpy, host.compile(target.log_density))
+        self._tempered = partial(host.on_numpy, host.with_gradient(tempered))
 
     def log_target(self, values: Array) -> Array:
         """At rows in the user's coordinates. Where it is undefined, it has no mass."""
         self.evaluations += len(values)
-        found = in_batches(
-            lambda rows: self._host.on_numpy(self._log_target, rows), values, self._batch
-        )
+        found = in_batches(self._log_target, values, self._batch)
         return np.where(found < np.inf, without_sentinels(found), -np.inf).astype(float)
 
     def start_draws(self, rows: Array) -> StartDraws:
@@ -76,11 +75,7 @@ class TemperingPath:
 
     def with_gradient(self, rows: Array, beta: float) -> tuple[Array, Array]:
         self.evaluations += len(rows)
-        value, slope = in_batches(
-            lambda part: self._host.on_numpy(self._tempered, part, np.asarray(beta)),
-            rows,
-            self._batch,
-        )
+        value, slope = in_batches(lambda x: self._tempered(x, np.asarray(beta)), rows, self._batch)
         return value.astype(float), slope.astype(float)
 
 
@@ -138,12 +133,7 @@ def _jump(path: TemperingPath, rows: Array, log_density: Array, beta: float, rng
     mixture = to_float32(cover(Sample.independent(standard), levels, rng).density())
     proposed = draw(mixture, len(rows), rng).astype(float)
     log_start, log_ratio = path.ends(proposed * scale + centre)
-    gain = (
-        log_start
-        + beta * log_ratio
-        - log_density
-        + log_prob(mixture, standard)
-        - log_prob(mixture, proposed)
-    )
+    gain = log_start + beta * log_ratio - log_density
+    gain += log_prob(mixture, standard) - log_prob(mixture, proposed)
     accepted = -rng.standard_exponential(len(rows)) < gain
     return np.where(accepted[:, None], proposed * scale + centre, rows)

@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fboost.core.arrays import Array
-from fboost.core.records import External, find
+from fboost.core import Array, External, find
 from fboost.densities.density import log_prob
 from fboost.densities.external import ExternalDensity
 from fboost.fits.fit import Fit
@@ -93,10 +92,8 @@ def _require_same(part: ExternalDensity) -> None:
     """Another base would leave the density unnormalised, and nothing else would show it."""
     same_size = math.prod(getattr(part.source, "shape", ())) == part.dim
     # Within what float32, or the other host's formula, can differ by.
-    if not (
-        same_size
-        and np.allclose(log_prob(part, part.probes), part.probe_log_probs, rtol=1e-4, atol=1e-3)
-    ):
+    found = log_prob(part, part.probes) if same_size else np.nan
+    if not np.allclose(found, part.probe_log_probs, rtol=1e-4, atol=1e-3):
         raise ValueError(
             "This base is not the one that the fit was made with. Pass the same distribution "
             "to load."

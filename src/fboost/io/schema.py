@@ -9,20 +9,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fboost.boosting.rounds import Round
-from fboost.core.constraints import (
+from fboost.core import (
     Circle,
     CorrCholesky,
     CorrMatrix,
     Interval,
+    Layout,
     LowerCholesky,
     Ordered,
     PositiveDefinite,
     PositiveOrdered,
+    Record,
     Simplex,
+    Site,
     ZeroSum,
+    is_array,
+    map_arrays,
 )
-from fboost.core.layout import Layout, Site
-from fboost.core.records import Record, is_array, map_arrays
 from fboost.densities.boosted import BoostedDensity
 from fboost.densities.classifiers import Perceptrons, UserClassifiers
 from fboost.densities.external import ExternalDensity

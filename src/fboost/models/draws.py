@@ -6,10 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fboost.core.arrays import Array, Shape
-from fboost.core.constraints import ANGLE
-from fboost.core.frontend import Model
-from fboost.core.layout import Layout, Site
+from fboost.core import ANGLE, Array, Layout, Model, Shape, Site
 from fboost.data.selection import Selection, by_known_names, pick_names, supports_by_name
 from fboost.data.supports import read_support
 from fboost.data.table import Table
@@ -63,21 +60,17 @@ def _site_draws(
             f"{computed} have no draws, and cannot be computed without those of {missing}. Pass "
             "draws of either."
         )
-    draws = {
-        name: _as_draws(name, values, found.sites[name].shape)
-        for name, values in table.floats(
-            [name for name in dict.fromkeys(names + latent * bool(computed)) if name in table]
-        ).items()
-    }
+    needed = dict.fromkeys(names + latent * bool(computed))
+    arrays = table.floats([name for name in needed if name in table])
+    draws = {name: _as_draws(name, one, found.sites[name].shape) for name, one in arrays.items()}
     if computed:
         draws |= deterministic_draws(model, found, {name: draws[name] for name in latent}, computed)
     return {name: draws[name] for name in names}
 
 
 def _require_none_forgotten(table: Table, found: Structure) -> None:
-    forgotten = [
-        name for name, facts in found.latents.items() if name not in table and not facts.discrete
-    ]
+    continuous = [name for name, facts in found.latents.items() if not facts.discrete]
+    forgotten = [name for name in continuous if name not in table]
     if forgotten and (unused := table.unused([*found.sites, *found.observed])):
         drawn = [name for name in found.latents if name in table]
         raise ValueError(

@@ -5,12 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fboost.core.arrays import NUMPY, Array, Shape
-from fboost.core.constraints import Constraint
-from fboost.core.host import Host
-from fboost.core.layout import Site
-from fboost.core.sample import Sample
-from fboost.core.streams import fixed_stream
+from fboost.core import NUMPY, Array, Constraint, Host, Sample, Shape, Site, fixed_stream
 from fboost.data.distributions import is_proper, joint_of, kind_of
 from fboost.fits.fit import Fit, sample_of
 from fboost.models.requirements import changed_shape
@@ -71,11 +66,10 @@ class Grown(NamedTuple):
         pairs = zip(allowed, old.reshape(len(allowed), -1)[:, 0], strict=True)
         constraints = tuple(next(kept) if is_old else constraint for constraint, is_old in pairs)
         places = np.indices(shape).reshape(len(shape), -1)
-        nearest = np.ravel_multi_index(tuple(places), site.shape, mode="clip")
+        nearest = np.ravel(np.ravel_multi_index(tuple(places), site.shape, mode="clip"))
         rng = fixed_stream()
-        fitted = fit.layout.unflatten(
-            sample_of(fit.layout, fit.density, PRECONDITIONER_ROWS, rng).rows
-        )
+        drawn = sample_of(fit.layout, fit.density, PRECONDITIONER_ROWS, rng)
+        fitted = fit.layout.unflatten(drawn.rows)
         values = fitted[site.name].reshape(len(fitted[site.name]), -1, own[0].size)
         # A new entry starts like any of the old ones, if those lie where it may.
         picks = rng.integers(len(own), size=(len(values), len(constraints)))
@@ -85,13 +79,7 @@ class Grown(NamedTuple):
             rows = support.inverse(NUMPY, rng.standard_normal((len(values), support.dim)))[0]
         rows[:, old.ravel()] = values.reshape(len(values), math.prod(site.shape))
         sample = Sample.independent(rows)
-        preconditioner = Preconditioner.fitted(
-            SupportTransform.fitted(constraints, sample), (), sample, shape
-        )
+        support = SupportTransform.fitted(constraints, sample)
         with host.eagerly():
-            return cls(
-                Site(site.name, shape, constraints),
-                host.place(preconditioner),
-                old,
-                list(map(int, np.ravel(nearest))),
-            )
+            preconditioner = host.place(Preconditioner.fitted(support, (), sample, shape))
+        return cls(Site(site.name, shape, constraints), preconditioner, old, nearest.tolist())

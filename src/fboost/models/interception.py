@@ -7,8 +7,7 @@ make it deterministic, so a site is followed by its message and not by its name.
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from fboost.core.arrays import Shape
-from fboost.core.frontend import Latent, StopModel
+from fboost.core import Latent, Shape, StopModel
 from fboost.data.distributions import masks_of
 from fboost.models.joint import Joint, Slot
 

@@ -12,8 +12,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fboost.core.arrays import Array, Key, Shape
-from fboost.core.layout import Site
+from fboost.core import Array, Key, Shape, Site
 from fboost.fits.conditional import Conditional
 from fboost.fits.fit import Fit
 from fboost.fits.placed import PlacedFit
@@ -85,9 +84,8 @@ class Joint:
                 f"This fit is too intricate for forward draws given {sorted(fixed)}. Use "
                 "q.condition({...}) as the prior of the other sites."
             )
-        values = self.layout.unflatten(
-            host.ops.xp.broadcast_to(known[names].anchor, (count, self.layout.size))
-        )
+        anchors = host.ops.xp.broadcast_to(known[names].anchor, (count, self.layout.size))
+        values = self.layout.unflatten(anchors)
         for site in self.layout.sites:
             if site.name in fixed:
                 values[site.name] = fixed[site.name].reshape(-1, *site.shape)
@@ -106,9 +104,8 @@ class Slot:
         index = joint.layout.names.index(name)
         self._fitted: Site = joint.layout.sites[index]
         self.site = grown.site if grown else self._fitted
-        self.preconditioner = (
-            grown.preconditioner if grown else joint.placed.fit.site_preconditioners[index]
-        )
+        own = joint.placed.fit.site_preconditioners[index]
+        self.preconditioner = grown.preconditioner if grown else own
         own_rank = len(self.site.shape) - event_dim
         self.batch_shape, self.event_shape = self.site.shape[:own_rank], self.site.shape[own_rank:]
         self.replaced: Any = None  # the model's own prior, if it had one
@@ -140,9 +137,8 @@ class Slot:
         while log_prob.ndim > len(batch) and log_prob.shape[0] == 1:
             log_prob = log_prob[0]
         # The site's own plates will sum their elements, so each takes an equal share.
-        return xp.broadcast_to(
-            log_prob / math.prod(self.batch_shape), np.broadcast_shapes(log_prob.shape, batch)
-        )
+        share = log_prob / math.prod(self.batch_shape)
+        return xp.broadcast_to(share, np.broadcast_shapes(share.shape, batch))
 
     def _by_draw(self, value: Array) -> Array:
         """With axes of one in place of the site's own plates, so that outer plates line up."""
@@ -160,9 +156,8 @@ class GrownSlot(Slot):
 
     def _with_new(self, fitted: Array, new: Array) -> Array:
         outer = tuple(fitted.shape[: fitted.ndim - len(self.site.shape)])
-        padded = fitted.reshape(*outer, -1)[..., self._grown.nearest].reshape(
-            outer + self.site.shape
-        )
+        padded = fitted.reshape(*outer, -1)[..., self._grown.nearest]
+        padded = padded.reshape(outer + self.site.shape)
         return self._host.ops.xp.where(self._host.to_host(self._grown.old) > 0, padded, new)
 
     def sample(self, key: Key, shape: Shape) -> Array:

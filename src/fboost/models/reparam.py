@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from fboost.core.constraints import REAL
+from fboost.core import REAL
 from fboost.data.distributions import kind_of, unwrapped
 
 # These need no more of a distribution than its log_prob and support.

@@ -7,10 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fboost.core.arrays import Shape
-from fboost.core.constraints import Constraint, covers
-from fboost.core.frontend import Latent, Model, StopModel
-from fboost.core.layout import Layout, Site
+from fboost.core import Constraint, Latent, Layout, Model, Shape, Site, StopModel, covers
 from fboost.data.distributions import support_of
 from fboost.data.selection import as_names
 from fboost.data.supports import has_bounds, innermost, read_support
@@ -181,11 +178,8 @@ def _prior_factors(
     moved = [found.latents[name].prior_factor for name in names if found.latents[name].prior_factor]
     claimed = [facts.prior_factor for facts in found.latents.values()]
     others = [name for name in found.factors if name not in claimed]
-    flat = [
-        name
-        for name in names
-        if not found.latents[name].drawable and not found.latents[name].prior_factor
-    ]
+    improper = [name for name in names if not found.latents[name].drawable]
+    flat = [name for name in improper if not found.latents[name].prior_factor]
     if stated is None and flat and others:
         raise ValueError(
             f"{flat} have an improper prior, and the factors {others} may be their real one, which "

@@ -4,10 +4,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from fboost.core.arrays import Shape
-from fboost.core.constraints import total_dim
-from fboost.core.frontend import Model
-from fboost.core.layout import Layout, Site
+from fboost.core import Layout, Model, Shape, Site, total_dim
 from fboost.data.distributions import kind_of, unwrapped
 from fboost.data.supports import read_support
 from fboost.models.structure import Structure

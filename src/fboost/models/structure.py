@@ -9,10 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fboost.core.arrays import Array, Shape
-from fboost.core.constraints import ANGLE, Constraint
-from fboost.core.frontend import Latent, Model, Trace, TracedSite
-from fboost.core.host import Host
+from fboost.core import ANGLE, Array, Constraint, Host, Latent, Model, Shape, Trace, TracedSite
 from fboost.data.distributions import (
     is_angle,
     is_proper,
@@ -56,9 +53,7 @@ class SiteFacts(NamedTuple):
 
     def bounds(self, model: Model, name: str) -> tuple[Constraint, ...]:
         """Where the model lets it lie, which for an angle may be anywhere."""
-        readings = {
-            read_support(model.host, support, self.shape, repr(name)) for support in self.supports
-        }
+        readings = {read_support(model.host, one, self.shape, repr(name)) for one in self.supports}
         if len(readings) > 1:
             raise ValueError(
                 f"The support of {name!r} depends on another latent site. Declare fixed bounds "
@@ -115,17 +110,13 @@ def read_structure(
     sharing = _sharing(sites, factors)
     with model.host.eagerly():
         facts = {name: _facts(model.host, name, traces, factors, sharing[name]) for name in latents}
-    return Structure(
-        facts,
-        {
-            name: SiteFacts(one.shape, [None])
-            for name, one in traces[0].of_kind("deterministic").items()
-        },
-        list(traces[0].of_kind("observed")),
-        factors,
-        max((math.prod(one.shape) for one in sites.values()), default=1),
-        traces[0].subsampled,
-    )
+    first = traces[0]
+    computed = {
+        name: SiteFacts(sites[name].shape, [None]) for name in first.of_kind("deterministic")
+    }
+    largest = max((math.prod(one.shape) for one in sites.values()), default=1)
+    observed = list(first.of_kind("observed"))
+    return Structure(facts, computed, observed, factors, largest, first.subsampled)
 
 
 def _sharing(sites: Mapping[str, TracedSite], factors: Collection[str]) -> dict[str, list[str]]:
@@ -171,7 +162,6 @@ def _is_factor(host: Host, name: str, traces: Sequence[Trace]) -> bool:
             return bool(host.to_numpy(inner.log_density).any())
         # An "observation" of a latent value is a prior in disguise.
         last = traces[-1].sites.get(name, first).value
-        return last is not first.value and not np.array_equal(
-            host.to_numpy(first.value), host.to_numpy(last), equal_nan=True
-        )
+        both = host.to_numpy(first.value), host.to_numpy(last)
+        return last is not first.value and not np.array_equal(*both, equal_nan=True)
     return False

@@ -7,11 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fboost.core.arrays import Array, Key
-from fboost.core.frontend import Model, TracedSite
-from fboost.core.guards import HUGE
-from fboost.core.host import Host
-from fboost.core.layout import Layout, Site
+from fboost.core import HUGE, Array, Host, Key, Layout, Model, Site, TracedSite
 from fboost.data.distributions import guarded, in_one_turn
 from fboost.densities.external import Source
 from fboost.models.requirements import require_density
@@ -43,9 +39,8 @@ def is_log_density(model: Model) -> bool:
     """A log-density wants one argument more than it was given: the point."""
     try:
         # A torch module takes any arguments, and passes them on.
-        inspect.signature(getattr(model.function, "forward", model.function)).bind(
-            *model.args, **model.kwargs
-        )
+        function = getattr(model.function, "forward", model.function)
+        inspect.signature(function).bind(*model.args, **model.kwargs)
     except TypeError:
         return True
     return False
@@ -119,9 +114,8 @@ def deterministic_draws(
 
     def at(row: Array) -> Array:
         sites = model.at(latents.unflatten(row))
-        return wanted.flatten(
-            host.ops.xp, {name: host.as_value(sites[name].value) for name in names}
-        )
+        values = {name: host.as_value(sites[name].value) for name in names}
+        return wanted.flatten(host.ops.xp, values)
 
     compiled, rows = host.compile(host.vectorise(at)), latents.flatten(np, draws)
     values = in_batches(lambda part: host.on_numpy(compiled, part), rows, _batch(found))

@@ -5,10 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fboost.core.arrays import Array
-from fboost.core.guards import TINY
-from fboost.core.sample import Sample
-from fboost.core.stepwise import least_squares, select_terms
+from fboost.core import TINY, Array, Sample, least_squares, select_terms
 from fboost.training import basis, residuals
 from fboost.training.basis import CONSTANT, Basis, Term
 from fboost.transforms.autoregressive import SparseAutoregressive
@@ -65,9 +62,8 @@ class AutoregressionFitter:
             interest = np.maximum(interest, self._interest(deviates)[parents])
             terms = _candidates(parents, parents[np.argsort(-interest)], crossed=sweep > 0)
             values = self._basis.values(terms)
-            shift = self._regress(
-                self._choose(terms, values, target, weights, _LINE_PENALTY), target, weights
-            )
+            chosen = self._choose(terms, values, target, weights, _LINE_PENALTY)
+            shift = self._regress(chosen, target, weights)
             log_scales = (
                 residuals.better_log_scales(target - shift.fitted, scale.fitted)
                 if sweep

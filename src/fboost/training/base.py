@@ -4,11 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fboost.core.layout import Layout
-from fboost.core.progress import Progress
-from fboost.core.records import to_float32
-from fboost.core.sample import Sample
-from fboost.core.streams import Rng
+from fboost.core import Layout, Progress, Rng, Sample, to_float32
 from fboost.densities.density import Density
 from fboost.densities.gaussian import Gaussian
 from fboost.densities.student import StudentT
@@ -38,9 +34,8 @@ class TrainingSet(NamedTuple):
 def choose_base(data: TrainingSet, rng: Rng, tell: Progress, networks: bool = True) -> Base:
     _, support, train, held = data
     dim, size = train.dim, train.effective_size
-    validation = CrossValidation(
-        train, held, to_float32(StudentT.floor(support.heavy, support.scale)), rng
-    )
+    floor = to_float32(StudentT.floor(support.heavy, support.scale))
+    validation = CrossValidation(train, held, floor, rng)
     plain = MixturePath(validation, rng)
     paths = [plain]
     search = ModelSearch(validation, paths, support, rng, tell)
@@ -82,9 +77,8 @@ def best_mixture(data: TrainingSet, rng: Rng) -> Base:
     """The Gaussian mixture alone."""
     ones = np.ones(data.train.dim)
     validation = CrossValidation(data.train, data.held, to_float32(StudentT.floor(ones, ones)), rng)
-    search = ModelSearch(
-        validation, [MixturePath(validation, rng)], data.support, rng, lambda *_: None
-    )
+    paths = [MixturePath(validation, rng)]
+    search = ModelSearch(validation, paths, data.support, rng, lambda *_: None)
     search.grow_mixtures()
     return search.best()
 

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from fboost.core.arrays import Array
-from fboost.core.sample import Sample
+from fboost.core import Array, Sample
 
 # As quantiles. They crowd toward the tails, where a curve bends most for each row.
 _KNOTS = [0.003, 0.03, 0.12, 0.3, 0.5, 0.7, 0.88, 0.97, 0.997]

@@ -6,11 +6,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.optimize import isotonic_regression
 
-from fboost.core.arrays import Array
-from fboost.core.guards import JITTER
-from fboost.core.sample import Sample
-from fboost.core.stepwise import least_squares, select_terms
-from fboost.core.streams import fixed_stream
+from fboost.core import JITTER, Array, Sample, fixed_stream, least_squares, select_terms
 from fboost.densities.gaussian import Gaussian
 
 _FOLDS = 10  # so that each fold's axes are nearly those of all the rows
@@ -77,9 +73,8 @@ def _sparse(sample: Sample, folds: Array) -> tuple[Array, Array]:
         terms, target = root[: column + 1, : column + 2], root[column + 1, : column + 2]
         ones = np.ones(column + 2)
         chosen = select_terms(terms, target, ones, penalty * ones[1:], _MAX_PARENTS + 1)
-        triangle[column, np.array(chosen[1:], int) - 1] = -least_squares(
-            terms[chosen], target, ones
-        )[1:]
+        slopes = least_squares(terms[chosen], target, ones)[1:]
+        triangle[column, np.array(chosen[1:], int) - 1] = -slopes
     left = _dense(replace(sample, rows=sample.rows @ triangle.T), folds)[1]
     inverse = solve_triangular(triangle, np.eye(dim), lower=True)
     return mean, inverse @ left @ inverse.T

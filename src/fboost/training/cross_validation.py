@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from fboost.core.arrays import Array
-from fboost.core.guards import NEGLIGIBLE
-from fboost.core.sample import Estimate, Sample
-from fboost.core.streams import Rng
+from fboost.core import NEGLIGIBLE, Array, Estimate, Rng, Sample
 from fboost.densities.density import Density, log_prob
 
 Member = TypeVar("Member")
@@ -64,11 +62,10 @@ class CrossValidation:
     def select(self, candidates: Sequence[Candidate[Any]]) -> list[Candidate[Any]]:
         """Add or drop one candidate at a time, while that raises the score less the penalties."""
         leader = self._floored(max(candidates, key=self.score))
-        candidates = [
-            one
-            for one in candidates
-            if self.unseen.shares @ np.exp(np.minimum(one.scores - leader, 0)) > _MIN_OVERLAP
-        ] or candidates
+        overlaps = [
+            self.unseen.shares @ np.exp((one.scores - leader).clip(None, 0)) for one in candidates
+        ]
+        candidates = list(compress(candidates, np.greater(overlaps, _MIN_OVERLAP))) or candidates
         chosen = [max(candidates, key=lambda candidate: self._net_gain([candidate]))]
         while True:
             more = [[*chosen, other] for other in candidates if other not in chosen]
@@ -88,9 +85,8 @@ class CrossValidation:
             weights = weights * (densities @ (shares / (weights @ densities)))
             weights[-1] = max(weights[-1], self._floor_weight)
         weights = (weights + NEGLIGIBLE) / weights.sum()
-        return weights[:-1] / weights[:-1].sum(), float(
-            shares @ (np.log(weights @ densities) + peak)
-        )
+        score = float(shares @ (np.log(weights @ densities) + peak))
+        return weights[:-1] / weights[:-1].sum(), score
 
     def _net_gain(self, candidates: Sequence[Candidate[Any]]) -> float:
         """Penalties fall as they add up: what a user feels is the ratio of times, not the sum."""

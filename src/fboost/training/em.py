@@ -9,10 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fboost.core.arrays import Array
-from fboost.core.guards import JITTER, NEGLIGIBLE
-from fboost.core.sample import Sample
-from fboost.core.streams import Rng
+from fboost.core import JITTER, NEGLIGIBLE, Array, Rng, Sample
 from fboost.densities.density import LOG_SQRT_2PI
 from fboost.densities.gaussian import GaussianMixture
 
@@ -33,11 +30,8 @@ class Components(NamedTuple):
     def of(cls, sample: Sample, moments: tuple[Array, Array] | None = None) -> "Components":
         """The one Gaussian that has these moments, by default the sample's."""
         mean, covariance = moments or sample.moments()
-        return cls(
-            np.array([sample.effective_size]),
-            mean[None],
-            covariance[None] + JITTER * np.eye(sample.dim),
-        )
+        covariance = covariance + JITTER * np.eye(sample.dim)
+        return cls(np.array([sample.effective_size]), mean[None], covariance[None])
 
     def weighing(self, total: float) -> "Components":
         return self._replace(counts=self.counts * total / self.counts.sum())
@@ -82,9 +76,8 @@ class MixtureFitter:
 
     def log_likelihood(self, components: Components) -> float:
         """Over all the independent rows."""
-        return sum(
-            found @ self._counts[chunk] for chunk, _, found in self._responsibilities(components)
-        )
+        chunks = self._responsibilities(components)
+        return sum(found @ self._counts[chunk] for chunk, _, found in chunks)
 
     def _coefficients(self, components: Components, total: float) -> Array:
         counts, means, covariances = components
@@ -93,11 +86,8 @@ class MixtureFitter:
         form = np.zeros((len(counts), self._dim + 1, self._dim + 1))
         form[:, 1:, 1:] = -precisions * (1 - 0.5 * np.eye(self._dim))
         form[:, 0, 1:] = pulls
-        form[:, 0, 0] = (
-            np.log(counts / total)
-            - 0.5 * ((pulls * means).sum(1) + np.linalg.slogdet(covariances)[1])
-            - self._dim * LOG_SQRT_2PI
-        )
+        squares = (pulls * means).sum(1) + np.linalg.slogdet(covariances)[1]
+        form[:, 0, 0] = np.log(counts / total) - 0.5 * squares - self._dim * LOG_SQRT_2PI
         return form[:, *self._upper]
 
     def _responsibilities(self, components: Components) -> Iterator[tuple[slice, Array, Array]]:
@@ -163,9 +153,7 @@ class MixtureFitter:
         loss = np.zeros(len(left))
         for chunk, owned, log_density in chunks:
             instead = (coefficients @ self._products[:, chunk] - log_density).astype(np.float32)
-            ratio = np.maximum(1 - owned[left] - owned[right], 1e-7) + np.exp(
-                np.clip(instead, -50, 50)
-            )
+            ratio = np.maximum(1 - owned[left] - owned[right], 1e-7) + np.exp(instead.clip(-50, 50))
             loss -= np.log(ratio) @ self._counts[chunk]
         idle = loss < 0.7 * len(self._products)
         kept = np.setdiff1d(np.arange(len(components.counts)), [left[idle], right[idle]])
@@ -181,9 +169,8 @@ def cover(sample: Sample, levels: int, rng: Rng, blur: float = 0.5) -> Component
         fitter = MixtureFitter(sample.at_most(5000, rng))
         for _ in range(levels):
             components = fitter.grow(components, rng)
-    return components._replace(
-        covariances=components.covariances * (1 + blur / np.sqrt(sample.dim))
-    )
+    wider = components.covariances * (1 + blur / np.sqrt(sample.dim))
+    return components._replace(covariances=wider)
 
 
 def _pairs(overlap: Array) -> Array:
@@ -202,7 +189,6 @@ def _pool(left: Components, right: Components) -> Components:
     counts = left.counts + right.counts
     share = (left.counts / counts)[:, None, None]
     gap = (left.means - right.means)[:, :, None]
-    covariances = share * left.covariances + (1 - share) * (
-        right.covariances + share * gap * gap.mT
-    )
+    apart = right.covariances + share * gap * gap.mT
+    covariances = share * left.covariances + (1 - share) * apart
     return Components(counts, right.means + (share * gap)[..., 0], covariances)

@@ -2,11 +2,7 @@
 
 import numpy as np
 
-from fboost.core.arrays import NUMPY, Array
-from fboost.core.guards import NEGLIGIBLE_KL
-from fboost.core.records import find, to_float32
-from fboost.core.sample import Sample
-from fboost.core.streams import Rng
+from fboost.core import NEGLIGIBLE_KL, NUMPY, Array, Rng, Sample, find, to_float32
 from fboost.densities.density import Density, draw, log_prob
 from fboost.densities.transformed import through
 from fboost.training.univariate import Column
@@ -87,26 +83,17 @@ class _Tails:
         if trusted:
             error = np.sqrt(sample.shares @ (seen - self._mean) ** 4 / sample.effective_size)
             doubtful &= self._squares.mean(0) > self._variance + 2 * error
-        doubtful[doubtful] = [
-            _has_variance(Column(sample, one), trusted) for one in seen.T[doubtful]
-        ]
+        doubtful[doubtful] = [_has_variance(Column(sample, x), trusted) for x in seen.T[doubtful]]
         self._wide = wide & doubtful
         self.unsettled = self._wide | self._is_far(self._squares)
         size = sample.effective_size
-        low, lower, higher, high = sample.quantiles(
-            [2 / size, 8 / size, 1 - 8 / size, 1 - 2 / size]
-        )
+        levels = [2 / size, 8 / size, 1 - 8 / size, 1 - 2 / size]
+        low, lower, higher, high = sample.quantiles(levels)
         least = np.where(support.heavy, _LEAST_LENGTH, _LEAST_LOG_LENGTH / support.scale)
         self._lengths = np.maximum(np.array([lower - low, high - higher]) / 2, least)
         places = self.places(_STRAY)
-        self._knees = {
-            int(at): (
-                places[:, at],
-                self._lengths[:, at],
-                _STRAY_RISE * (places != self._ends)[:, at],
-            )
-            for at in self._free[doubtful]
-        }
+        knees = np.stack([places, self._lengths, _STRAY_RISE * (places != self._ends)])
+        self._knees = {int(at): tuple(knees[..., at]) for at in self._free[doubtful]}
 
     def places(self, distance: float) -> Array:
         """In standardised rows (2, d): this many times as far as the farthest row, or the ends."""
@@ -123,11 +110,8 @@ class _Tails:
         past = np.stack([self._drawn < places[0], self._drawn > places[1]])[:, :, free]
         past &= self.unsettled
         moving = past.any((0, 2))
-        rows, past, at_knees = (
-            self._drawn[moving].astype(float),
-            past[:, moving],
-            self._squared(places),
-        )
+        rows, past = self._drawn[moving].astype(float), past[:, moving]
+        at_knees = self._squared(places)
         # What is left for both tails past their knees, once the rest has had its variance.
         clipped = (self._squares[moving] - at_knees[:, None]).clip(0) * past
         room = count * _VARIANCE * self._variance - self._squares.sum(0) + clipped.sum((0, 1))
@@ -143,15 +127,13 @@ class _Tails:
             rises = np.maximum(rises, failing * rise + _STRAY_RISE * strays)
             for column, own in zip(free[rises.any(0)], rises.T[rises.any(0)], strict=True):
                 self._knees[int(column)] = places[:, column], self._lengths[:, column], own
-            squares = (
-                self._squared(Knees.at(self._knees, rows.shape[1]).inverse_rows(NUMPY, rows)) * past
-            )
+            knees = Knees.at(self._knees, rows.shape[1])
+            squares = self._squared(knees.inverse_rows(NUMPY, rows)) * past
         self.unsettled &= self._wide & (excess.any(0) | (room < 0))
 
     def around(self, density: Density) -> Density:
-        return through(
-            (to_float32(Knees.at(self._knees, density.dim)),) if self._knees else (), density
-        )
+        warps = (to_float32(Knees.at(self._knees, density.dim)),) if self._knees else ()
+        return through(warps, density)
 
     def _is_far(self, squares: Array) -> Array:
         far = (squares > (_TOO_FAR * self._farthest) ** 2).sum(-2)

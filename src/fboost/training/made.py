@@ -7,10 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fboost.core.arrays import NUMPY, Array
-from fboost.core.records import to_float32
-from fboost.core.sample import Sample
-from fboost.core.streams import Rng
+from fboost.core import NUMPY, Array, Rng, Sample, to_float32
 from fboost.densities.classifiers import ACTIVATIONS
 from fboost.densities.density import Density, log_prob
 from fboost.densities.gaussian import Gaussian
@@ -38,24 +35,18 @@ def start_made(
     dim = sample.dim
     triangle = replace(sample, rows=sample.rows[:, order]).whitener()
     head_bias = np.zeros((3 * _COMPONENTS + 2, dim))
-    head_bias[2 + _COMPONENTS : 2 + 2 * _COMPONENTS, fixed:] = np.linspace(-1, 1, _COMPONENTS)[
-        :, None
-    ]
+    head_bias[2 + _COMPONENTS : -_COMPONENTS, fixed:] = np.linspace([-1], [1], _COMPONENTS)
     head_bias[2 + 2 * _COMPONENTS :, fixed:] = -0.2
     if fixed:
         leading = replace(sample, rows=sample.rows[:, order[:fixed]])
         normal = Gaussian.from_moments(*shrunk_moments(leading))
-        triangle[:fixed, :fixed], head_bias[0, :fixed] = (
-            normal.whitener.T,
-            normal.mean @ normal.whitener,
-        )
+        triangle[:fixed, :fixed] = normal.whitener.T
+        head_bias[0, :fixed] = normal.mean @ normal.whitener
     whitener = triangle @ np.eye(dim)[order]
     views = np.stack([np.linalg.inv(triangle), np.eye(dim)], axis=1)
     seen_views = views @ (whitener @ sample.without_outliers().rows.T)
-    low, high = (
-        np.minimum(seen_views.min(-1), -3)[..., None],
-        np.maximum(seen_views.max(-1), 3)[..., None],
-    )
+    low = np.minimum(seen_views.min(-1, keepdims=True), -3)
+    high = np.maximum(seen_views.max(-1, keepdims=True), 3)
     log_range = np.log(high - low)[:, 1]
 
     columns = np.arange(dim)
@@ -113,20 +104,17 @@ def gradient(network: MADE, result: Pass, weights: Array) -> Parameters:
     np.multiply(pull * result.deviates - owned, free, out=d_widths)
     np.multiply(d_centres, mixtures.scale, out=d_offsets)
     d_head[0] = d_centres.sum(0)
-    d_head[1] = (d_widths + d_offsets * mixtures.offsets).sum(0) * (
-        np.abs(mixtures.log_scale) < network.log_scale_limit
-    )
+    within = np.abs(mixtures.log_scale) < network.log_scale_limit
+    d_head[1] = (d_widths + d_offsets * mixtures.offsets).sum(0) * within
     d_head = d_head.reshape(-1, count)
 
     silu_slope = ACTIVATIONS["silu"].slope
     d_hidden = network.head_weight.T @ d_head
     values, gate_in = np.split(result.second_in, 2)
-    d_second = np.concatenate(
-        [d_hidden * result.gate, d_hidden * values * silu_slope(gate_in, result.gate)]
-    )
-    d_first = (d_hidden + network.second_weight.T @ d_second) * silu_slope(
-        result.first_in, result.first
-    )
+    d_gate = d_hidden * values * silu_slope(gate_in, result.gate)
+    d_second = np.concatenate([d_hidden * result.gate, d_gate])
+    d_first = d_hidden + network.second_weight.T @ d_second
+    d_first *= silu_slope(result.first_in, result.first)
     ones = np.ones((count, 1), weights.dtype)
     return {
         "first_weight": d_first @ result.inputs.T,
@@ -188,9 +176,7 @@ class MADEFitter:
         schedule: Schedule,
         rng: Rng,
     ) -> SOAP:
-        rows = sample.rows[sample.draw(schedule.steps * BATCH, rng)].reshape(
-            schedule.steps, BATCH, -1
-        )
+        rows = sample.rows[sample.draw(schedule.steps * BATCH, rng).reshape(-1, BATCH)]
 
         def loss_gradient(parameters: Parameters, step: int) -> Parameters:
             network = replace(start, **parameters)

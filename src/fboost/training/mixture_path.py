@@ -7,11 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from fboost.core.arrays import Array
-from fboost.core.guards import NEGLIGIBLE_KL
-from fboost.core.records import to_float32
-from fboost.core.sample import Sample
-from fboost.core.streams import Rng
+from fboost.core import NEGLIGIBLE_KL, Array, Rng, Sample, to_float32
 from fboost.densities.density import Density
 from fboost.densities.gaussian import Gaussian, LinearGaussian
 from fboost.densities.transformed import through
@@ -42,9 +38,8 @@ class _Warped:
         whole = warped(sample, warps).without_outliers()
         self._mean, self._covariance = shrunk_moments(whole)
         self._sample = replace(whole, rows=whole.rows[:, own])
-        self.gaussian = Components.of(
-            self._sample, (self._mean[own], self._covariance[own][:, own])
-        )
+        moments = self._mean[own], self._covariance[own][:, own]
+        self.gaussian = Components.of(self._sample, moments)
 
     @cached_property
     def fitter(self) -> ModeFitter | WideFitter:
@@ -77,9 +72,8 @@ class MixturePath:
         self._validation, self._rng, self._fit_warps = validation, rng, fit_warps
         self._warps = fit_warps(validation.train, rng)
         self.is_warped = bool(self._warps)
-        everything = warped(
-            (validation.train + validation.held).at_most(_MAX_ROWS, rng), self._warps
-        )
+        rows = (validation.train + validation.held).at_most(_MAX_ROWS, rng)
+        everything = warped(rows, self._warps)
         # A spline makes any residual look Gaussian, even with the columns in the wrong order.
         masked = (SparseAutoregressive, Spline) in pairwise(map(type, self._warps))
         self._looks_gaussian = not masked and looks_gaussian(everything)
@@ -103,10 +97,8 @@ class MixturePath:
         count, dim = latest[0].means.shape
         stalled = len(scores) > 3 and max(scores[-2:]) < max(scores[:-2]) + _GROWTH
         if dim > MAX_DIM:  # where each candidate is slow
-            stalled = (
-                count > _MAX_WIDE_COMPONENTS
-                or scores[-1] < max(scores[:-1], default=-np.inf) + _GROWTH
-            )
+            earlier = max(scores[:-1], default=-np.inf)
+            stalled = count > _MAX_WIDE_COMPONENTS or scores[-1] < earlier + _GROWTH
         few = self._validation.fewest_rows < self._validation.train.dim + 5
         if stalled or few or count > 0.7 * MAX_COMPONENTS or len(scores) == _MAX_CANDIDATES:
             return False
@@ -121,9 +113,7 @@ class MixturePath:
         while len(self.candidates) < 3 and self._validation.train.dim <= MAX_DIM and self.grow():
             pass
         gaussian, *rivals = self.candidates
-        return not any(
-            self._validation.lead(rival, gaussian).exceeds(0.003, 1.5) for rival in rivals
-        )
+        return not any(self._validation.lead(one, gaussian).exceeds(0.003, 1.5) for one in rivals)
 
     def size(self, shares: dict[Candidate[Components], float]) -> int:
         """The Gaussians in a blend of candidates."""
@@ -135,10 +125,8 @@ class MixturePath:
         whole, crossed, parts = self._whole, len(self._folds) > 1, []
         if len(more):
             # Components are refitted under their own warps, and an autoregression is slow to fit.
-            kept = not crossed and (
-                set(shares) != {self.candidates[0]}
-                or SparseAutoregressive in map(type, self._warps)
-            )
+            slow = SparseAutoregressive in map(type, self._warps)
+            kept = not crossed and (set(shares) != {self.candidates[0]} or slow)
             whole = self._warp(self._validation.train + more, self._warps if kept else None)
         for candidate, share in shares.items():
             # Folds share one warp, since each would cost as much again to evaluate.
@@ -158,9 +146,7 @@ class MixturePath:
 
     def _add(self, members: list[Components]) -> None:
         densities = [fold.density(one) for fold, one in zip(self._folds, members, strict=True)]
-        penalty = (
-            NEGLIGIBLE_KL + _COLUMN_PENALTY * members[0].means.size + _WARP_PENALTY * self.is_warped
-        )
-        self.candidates.append(
-            Candidate(members, densities, self._validation.scores(densities), penalty)
-        )
+        penalty = NEGLIGIBLE_KL + _COLUMN_PENALTY * members[0].means.size
+        penalty += _WARP_PENALTY * self.is_warped
+        scores = self._validation.scores(densities)
+        self.candidates.append(Candidate(members, densities, scores, penalty))

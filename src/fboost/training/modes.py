@@ -5,10 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fboost.core.arrays import NUMPY, Array
-from fboost.core.guards import JITTER
-from fboost.core.sample import Sample
-from fboost.core.streams import Rng
+from fboost.core import JITTER, NUMPY, Array, Rng, Sample
 from fboost.densities.density import log_prob
 from fboost.densities.gaussian import Gaussian
 from fboost.training.covariance import shrunk_moments
@@ -82,17 +79,13 @@ class ModeFitter(MixtureFitter):
         if count > _MAX_SHRUNK or count * dim**2 / 4 < _WORTH_SHRINKING * components.counts.sum():
             return components
         parts = []
-        for index, owned in enumerate(
-            np.hstack([one for _, one, _ in self._responsibilities(components)])
-        ):
-            part, own = (
-                components.take([index]),
-                replace(self._sample, weights=self._sample.weights * owned),
-            )
+        responsibilities = np.hstack([one for _, one, _ in self._responsibilities(components)])
+        for index, owned in enumerate(responsibilities):
+            part = components.take([index])
+            own = replace(self._sample, weights=self._sample.weights * owned)
             if part.counts[0] > 2 * dim:
-                part = part._replace(
-                    covariances=shrunk_moments(own[owned > 1e-4], sparse=False)[1][None]
-                )
+                covariance = shrunk_moments(own[owned > 1e-4], sparse=False)[1]
+                part = part._replace(covariances=covariance[None])
             parts.append(part)
         return join(*parts)
 
@@ -155,28 +148,22 @@ class WideFitter:
         """Each row's component, and the likelihood."""
         shares = self._sample.shares
         for _ in range(_WIDE_STEPS):
-            peaks = 2 * np.log(counts / counts.sum()) - (
-                np.log(variances) + means**2 / variances
-            ).sum(1)
+            squares = (np.log(variances) + means**2 / variances).sum(1)
+            peaks = 2 * np.log(counts / counts.sum()) - squares
             terms = (means / variances) @ self._rows.T - (0.5 / variances) @ self._squares.T
             terms += 0.5 * peaks[:, None]
             log_density = NUMPY.logsumexp(terms)
             owned = np.exp(terms - log_density) * shares
-            owned = owned[
-                owned.sum(1) >= min(_MIN_ROWS / self._sample.effective_size, owned.sum(1).max())
-            ]
+            least = min(_MIN_ROWS / self._sample.effective_size, owned.sum(1).max())
+            owned = owned[owned.sum(1) >= least]
             counts = owned.sum(1)
-            means, squares = (
-                owned @ part / counts[:, None] for part in (self._rows, self._squares)
-            )
+            means, squares = (owned @ x / counts[:, None] for x in (self._rows, self._squares))
             variances = squares - means**2 + JITTER * (1 + squares)
         return owned.argmax(0), shares @ log_density
 
     def _components(self, labels: Array, sparse: bool = True) -> Components:
         parts = (self._sample[labels == label] for label in np.unique(labels))
-        return join(
-            *(
-                Components.of(part, shrunk_moments(part, sparse)).weighing(part.weights.sum())
-                for part in parts
-            )
-        ).weighing(self._sample.effective_size)
+        found = (
+            Components.of(x, shrunk_moments(x, sparse)).weighing(x.weights.sum()) for x in parts
+        )
+        return join(*found).weighing(self._sample.effective_size)

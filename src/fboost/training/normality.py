@@ -5,9 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import chdtr, chdtri, ndtr, ndtri
 
-from fboost.core.arrays import Array
-from fboost.core.guards import JITTER, NEGLIGIBLE, NEGLIGIBLE_KL, TINY
-from fboost.core.sample import Sample
+from fboost.core import JITTER, NEGLIGIBLE, NEGLIGIBLE_KL, TINY, Array, Sample
 from fboost.densities.gaussian import Gaussian
 from fboost.training.univariate import SCAN_LIMIT, Column
 
@@ -48,15 +46,12 @@ def looks_gaussian(sample: Sample) -> bool:
             return False
     if dim == 1:
         return not _crowded(sample, plain).any()
-    if (
-        size >= _MIN_ROWS
-        and _stand_out(_dependence(replace(sample, rows=white), white), 2 * (_BINS - 1), size).any()
-    ):
+    gains = _dependence(replace(sample, rows=white), white) if size >= _MIN_ROWS else np.zeros(1)
+    if _stand_out(gains, 2 * (_BINS - 1), size).any():
         return False
     # Whitened by their own moments, few rows have radii that are more alike than chi-squared.
-    radii = ndtri(chdtr(dim, squared_radii).clip(NEGLIGIBLE, 1 - NEGLIGIBLE))[:, None][
-        :, : size > 10 * dim
-    ]
+    levels = chdtr(dim, squared_radii).clip(NEGLIGIBLE, 1 - NEGLIGIBLE)
+    radii = ndtri(levels)[:, None][:, : size > 10 * dim]
     views = _standard(replace(sample, rows=np.hstack([plain, white[:, 1:], radii])))
     if _crowded(sample, views).any():
         return False
@@ -130,10 +125,8 @@ def _white(sample: Sample) -> Array:
 
 def _skew_and_kurtosis(rows: Array, shares: Array) -> tuple[Array, Array]:
     squares = rows * rows
-    return (
-        shares @ (rows * (squares - 3)) / np.sqrt(6),
-        shares @ (squares * (squares - 6) + 3) / np.sqrt(24),
-    )
+    skew = shares @ (rows * (squares - 3)) / np.sqrt(6)
+    return skew, shares @ (squares * (squares - 6) + 3) / np.sqrt(24)
 
 
 def _stand_out(gains: Array, degrees: int, size: float) -> Array:
@@ -145,15 +138,9 @@ def _crowded(sample: Sample, standard: Array, allowance: float = 0.0) -> Array:
     """Which standardised columns have a window with more rows than a Gaussian can explain."""
     stride = slice(None, None, 1 + len(sample) // _SCANNED_ROWS)
     some = sample[stride]
-    limit = (
-        SCAN_LIMIT
-        + allowance
-        + np.log(max(standard.shape[1], 1))
-        + NEGLIGIBLE_KL / 2 * some.effective_size
-    )
-    return np.array(
-        [Column(some, values).scan(ndtr)[0] > limit for values in standard[stride].T], bool
-    )
+    chance = SCAN_LIMIT + allowance + np.log(max(standard.shape[1], 1))
+    limit = chance + NEGLIGIBLE_KL / 2 * some.effective_size
+    return np.array([Column(some, values).scan(ndtr)[0] for values in standard[stride].T]) > limit
 
 
 def _dependence(sample: Sample, left: Array) -> Array:

@@ -1,12 +1,10 @@
 """Guessing an order of the columns in which each is simple, given the ones before it."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from fboost.core.arrays import Array
-from fboost.core.guards import NEGLIGIBLE, TINY
-from fboost.core.sample import Sample
-from fboost.core.stepwise import least_squares
-from fboost.core.streams import Rng
+from fboost.core import NEGLIGIBLE, TINY, Array, Rng, Sample, least_squares
 from fboost.training import basis, residuals
 from fboost.training.basis import Basis
 
@@ -33,9 +31,8 @@ def scales_first(sample: Sample) -> Array:
     mean, covariance = sample.moments()
     covariance += NEGLIGIBLE * np.eye(sample.dim)
     unexplained = np.linalg.solve(covariance, (sample.rows - mean).T)
-    both = Sample.independent(
-        np.hstack([sample.rows, residuals.first_log_scales(unexplained).T]), sample.weights
-    ).moments()[1]
+    rows = np.hstack([sample.rows, residuals.first_log_scales(unexplained).T])
+    both = replace(sample, rows=rows).moments()[1]
     sizes = np.sqrt(np.diag(both)) + 1e-12
     squares = (both / sizes / sizes[:, None])[: sample.dim, sample.dim :] ** 2
     np.fill_diagonal(squares, 0)
@@ -68,8 +65,6 @@ def _pairwise_gains(sample: Sample) -> Array:
             log_scales = residuals.better_log_scales(left, log_scales) @ smoother.T @ terms
         return residuals.log_likelihood(left, log_scales) @ shares
 
-    given = [
-        likelihoods(table.values([basis.CONSTANT, basis.line(column), *basis.curves(column)]))
-        for column in range(sample.dim)
-    ]
+    terms = ([basis.CONSTANT, basis.line(at), *basis.curves(at)] for at in range(sample.dim))
+    given = [likelihoods(table.values(some)) for some in terms]
     return np.stack(given) - likelihoods(table.values([basis.CONSTANT]))

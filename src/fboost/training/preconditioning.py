@@ -4,12 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fboost.core.arrays import NUMPY, Array
-from fboost.core.constraints import total_dim
-from fboost.core.layout import Layout, Site, spans
-from fboost.core.records import find
-from fboost.core.sample import Sample
-from fboost.core.streams import fixed_stream
+from fboost.core import NUMPY, Array, Layout, Sample, Site, find, fixed_stream, spans, total_dim
 from fboost.densities.density import Density, log_prob
 from fboost.densities.transformed import Constrained, Standardised, Warped
 from fboost.training.splines import gaussianising, sharp_columns
@@ -45,9 +40,7 @@ def preconditioners(
     def warps(free: slice) -> Warps:
         if curve and free == whole:
             return curve
-        own = {
-            at - free.start: one for at, one in crossable.items() if free.start <= at < free.stop
-        }
+        own = {at - free.start: crossable[at] for at in crossable if free.start <= at < free.stop}
         return (gaussianising(own, free.stop - free.start),) if own else ()
 
     def of_site(site: Site, span: slice, free: slice) -> Preconditioner:
@@ -72,10 +65,8 @@ def _strong_autoregression(support: SupportTransform, sample: Sample, density: D
         return ()
     standard = support.standardise(sample).without_outliers()
     rows, log_jacobian = warps[0].forward(NUMPY, standard.rows)
-    before, after = (
-        np.linalg.slogdet(one.moments()[1])[1] / 2
-        for one in (standard, replace(standard, rows=rows))
-    )
+    both = standard, replace(standard, rows=rows)
+    before, after = (np.linalg.slogdet(one.moments()[1])[1] / 2 for one in both)
     return warps[:1] if before - after + standard.shares @ log_jacobian > _STRONG else ()
 
 

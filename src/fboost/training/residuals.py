@@ -5,8 +5,7 @@ The heavy tails keep an outlying row from steering the fit, and cost a Gaussian 
 
 import numpy as np
 
-from fboost.core.arrays import Array
-from fboost.core.guards import NEGLIGIBLE
+from fboost.core import NEGLIGIBLE, Array
 
 _DEGREES = 8  # with which a location loses under 3% of its precision on Gaussian rows
 _MEAN_LOG_SIZE = -0.6  # of a residual whose scale is one
@@ -31,6 +30,5 @@ def location_weights(residuals: Array, log_scales: Array) -> Array:
 def log_likelihood(residuals: Array, log_scales: Array) -> Array:
     """Up to a constant."""
     log_scales = log_scales.clip(-30, 30)
-    return _DEGREES * log_scales + (_DEGREES + 1) / 2 * np.log(
-        location_weights(residuals, log_scales)
-    )
+    log_weights = np.log(location_weights(residuals, log_scales))
+    return _DEGREES * log_scales + (_DEGREES + 1) / 2 * log_weights

@@ -7,11 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fboost.core.arrays import Array
-from fboost.core.progress import Progress
-from fboost.core.records import to_float32
-from fboost.core.sample import Sample
-from fboost.core.streams import Rng
+from fboost.core import Array, Progress, Rng, Sample, to_float32
 from fboost.densities.density import Density
 from fboost.densities.mixture import blend
 from fboost.training.cross_validation import Candidate, CrossValidation
@@ -75,9 +71,8 @@ class ModelSearch:
             network.densities, network.scores = self._train(network.members, 1.0)
         if len(networks) > 1:
             best = max(networks, key=self._validation.score)
-            alone, together = (
-                self._validation.stack([*self._mixtures, *some])[1] for some in ([best], networks)
-            )
+            alone = self._validation.stack([*self._mixtures, best])[1]
+            together = self._validation.stack([*self._mixtures, *networks])[1]
             # Networks that err in different ways gain from averaging, and so will one more.
             if together > alone + _ENSEMBLE_GAIN:
                 networks.append(self._start(started[best], 1.0))
@@ -85,39 +80,21 @@ class ModelSearch:
 
     def best(self) -> Base:
         score, mixtures = self._validation.score, self._mixtures
-        if (
-            max(map(score, self._networks), default=-np.inf)
-            > max(map(score, mixtures)) + _DECISIVE_LEAD
-        ):
+        lead = max(map(score, self._networks), default=-np.inf) - max(map(score, mixtures))
+        if lead > _DECISIVE_LEAD:
             # The largest mixtures know their own rows by heart, which would mislead a classifier.
-            mixtures = [
-                candidate
-                for path in self._paths
-                for candidate in path.candidates[: max(1, int(np.argmax(path.scores)))]
-            ]
+            smaller = (one.candidates[: int(np.argmax(one.scores)) or 1] for one in self._paths)
+            mixtures = [candidate for some in smaller for candidate in some]
         return self.blend(self._validation.select([*mixtures, *self._networks]))
 
     def blend(self, chosen: list[Candidate[Any]]) -> Base:
         validation = self._validation
         weights = validation.stack(chosen)[0]
         shares = dict(zip(chosen, weights, strict=True))
-        paths = [
-            (path, own)
-            for path in self._paths
-            if (
-                own := {
-                    candidate: shares[candidate]
-                    for candidate in path.candidates
-                    if candidate in shares
-                }
-            )
-        ]
-        networks = [
-            (member, shares[ensemble] / len(ensemble.members))
-            for ensemble in self._networks
-            if ensemble in shares
-            for member in ensemble.members
-        ]
+        owned = ({c: shares[c] for c in path.candidates if c in shares} for path in self._paths)
+        paths = [(path, own) for path, own in zip(self._paths, owned, strict=True) if own]
+        ensembles = [(one.members, shares[one]) for one in self._networks if one in shares]
+        networks = [(member, share / len(some)) for some, share in ensembles for member in some]
 
         def assemble(more: Sample, rng: Rng) -> Density:
             parts = [(member.finish(more, rng), share) for member, share in networks]
@@ -131,13 +108,12 @@ class ModelSearch:
         body = assemble(validation.held[:0], self._rng)
         share = tail_share(validation, chosen, weights, body)
         tails = TailFitter(self._support, validation.train + validation.held, share)
-        return Base(
-            tails.added(body),
-            name + ", with heavy tails" * (share > 0),
-            lambda rng: tails.finished(
-                assemble(validation.held, rng) if len(validation.held) else body, rng
-            ),
-        )
+
+        def complete(rng: Rng) -> Density:
+            whole = assemble(validation.held, rng) if len(validation.held) else body
+            return tails.finished(whole, rng)
+
+        return Base(tails.added(body), name + ", with heavy tails" * (share > 0), complete)
 
     def _may_win(self, path: MixturePath) -> bool:
         """A warp must help at every size. Plain mixtures may trail for a while, and catch up."""
@@ -146,9 +122,8 @@ class ModelSearch:
             return True
         if path.is_warped:
             return max(scores) >= max(max(rival.scores[: len(scores)]) for rival in self._paths)
-        if len(scores) > _MIN_CANDIDATES and max(scores) < max(
-            rival.scores[0] for rival in self._paths
-        ):
+        best_gaussian = max(rival.scores[0] for rival in self._paths)
+        if len(scores) > _MIN_CANDIDATES and max(scores) < best_gaussian:
             return False
         projection = max(scores) + 3 * (max(scores) - max(scores[:-2])) + 0.05
         return projection > max(map(self._validation.score, self._mixtures))
@@ -158,12 +133,8 @@ class ModelSearch:
             MADEFitter(train, held, self._validation.floor, view, self._rng)
             for (train, held), view in zip(self._validation.folds, cycle(views))
         ]
-        return Candidate(
-            ensemble,
-            *self._train(ensemble, fraction),
-            _NETWORK_PENALTY * len(ensemble),
-            is_network=True,
-        )
+        penalty = _NETWORK_PENALTY * len(ensemble)
+        return Candidate(ensemble, *self._train(ensemble, fraction), penalty, is_network=True)
 
     def _train(self, ensemble: list[MADEFitter], fraction: float) -> tuple[list[Density], Array]:
         self._tell(15 + 30 * fraction, "networks")
@@ -174,9 +145,8 @@ class ModelSearch:
         self, network: Candidate[Any], earlier_score: float, networks: list[Candidate[Any]]
     ) -> bool:
         """Whether it would be chosen, were it to gain as much again as it has just gained."""
-        projection = network.scores + max(
-            self._validation.score(network) - earlier_score, _LEAST_PROJECTED_GAIN
-        )
+        gain = self._validation.score(network) - earlier_score
+        projection = network.scores + max(gain, _LEAST_PROJECTED_GAIN)
         projected = replace(network, scores=projection)
         rivals = [rival for rival in networks if rival is not network]
         return projected in self._validation.select([*self._mixtures, projected, *rivals])

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import ndtr
 
-from fboost.core.arrays import Array
+from fboost.core import Array
 from fboost.densities.density import LOG_SQRT_2PI
 from fboost.training.univariate import Column
 from fboost.transforms.sinh_arcsinh import SinhArcsinh
@@ -54,14 +54,11 @@ def fit_sinh_arcsinh(column: Column) -> SinhArcsinhFit:
     if projected * column.size < _SIGNIFICANT / 4:
         return plain
     bounds = [(-10, 10), (-4, 4), _POWERS, (-2, 2)]
-    best = minimize(
-        loss, start, (values, shares), "L-BFGS-B", jac=True, bounds=bounds, options={"ftol": 1e-6}
-    )
+    options = {"jac": True, "bounds": bounds, "options": {"ftol": 1e-6}}
+    best = minimize(loss, start, (values, shares), "L-BFGS-B", **options)
     gain = loss(start, values, shares)[0] - best.fun
     if gain * column.size > _SIGNIFICANT:
-        return SinhArcsinhFit(*best.x)._replace(
-            log_likelihood=plain.log_likelihood + gain, gain=gain
-        )
+        return SinhArcsinhFit._make([*best.x, plain.log_likelihood + gain, gain])
     return plain
 
 
@@ -76,6 +73,5 @@ def loss(parameters: Array, values: Array, shares: Array) -> tuple[float, Array]
     d_angle = shares * (sinh * cosh - sinh / cosh)
     d_scaled = d_angle * power / np.sqrt(squares) + shares * scaled / squares
     value = shares @ (0.5 * sinh**2 + np.log(np.sqrt(squares) / cosh)) - log_slope - np.log(power)
-    return value, np.array(
-        [d_scaled.sum(), d_scaled @ stretched - 1, d_angle @ inner - 1 / power, d_angle.sum()]
-    )
+    slopes = d_scaled.sum(), d_scaled @ stretched - 1, d_angle @ inner - 1 / power, d_angle.sum()
+    return value, np.array(slopes)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fboost.core.arrays import Array
+from fboost.core import Array
 
 Parameters = dict[str, Array]
 

@@ -3,11 +3,7 @@
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from fboost.core.arrays import NUMPY, Array
-from fboost.core.guards import FAR, TINY
-from fboost.core.records import find, rewrite, to_float32
-from fboost.core.sample import Sample
-from fboost.core.streams import Rng
+from fboost.core import FAR, NUMPY, TINY, Array, Rng, Sample, find, rewrite, to_float32
 from fboost.densities.density import LOG_SQRT_2PI, Density, draw
 from fboost.densities.transformed import Warped
 from fboost.training.univariate import Column, Univariate, fit_univariate, quick_univariate
@@ -115,10 +111,8 @@ def is_sharp(sample: Sample, least: float = _SHARP) -> Array:
 
 def sharp_columns(sample: Sample, least: float = _SHARP) -> dict[int, Univariate]:
     """A quick mixture for each of those."""
-    found = {
-        at: quick_univariate(Column(sample, sample.rows[:, at])).mixture
-        for at in np.flatnonzero(is_sharp(sample, least)).tolist()
-    }
+    sharp = np.flatnonzero(is_sharp(sample, least)).tolist()
+    found = {at: quick_univariate(Column(sample, sample.rows[:, at])).mixture for at in sharp}
     return {at: one for at, one in found.items() if not one.is_gaussian}
 
 

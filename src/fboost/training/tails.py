@@ -6,10 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from fboost.core.arrays import NUMPY, Array
-from fboost.core.records import find, rewrite, to_float32
-from fboost.core.sample import Sample
-from fboost.core.streams import Rng, fixed_stream
+from fboost.core import NUMPY, Array, Rng, Sample, find, fixed_stream, rewrite, to_float32
 from fboost.densities.density import Density, log_prob
 from fboost.densities.gaussian import Gaussian, GaussianMixture
 from fboost.densities.made import MADE
@@ -61,17 +58,15 @@ def tail_share(
         return share
     # An outlier is most likely among the training rows, which are seven in eight.
     seen = validation.train.at_most(_MAX_ROWS, fixed_stream())
-    return max(
-        share, _best_share(seen, log_prob(heavy(body), seen.rows) - log_prob(body, seen.rows))
-    )
+    ratios = log_prob(heavy(body), seen.rows) - log_prob(body, seen.rows)
+    return max(share, _best_share(seen, ratios))
 
 
 def _extrapolates(autoregression: SparseAutoregressive) -> bool:
     """Whether it regresses on a column so heavy-tailed that new rows will lie far past the old."""
     parents = autoregression.linear.any(0) | autoregression.slopes.any(0)
-    return bool(
-        (np.maximum(autoregression.highest, -autoregression.lowest)[parents] > _HEAVY_REACH).any()
-    )
+    reach = np.maximum(autoregression.highest, -autoregression.lowest)
+    return bool((reach[parents] > _HEAVY_REACH).any())
 
 
 def _best_share(sample: Sample, log_ratios: Array) -> float:
@@ -115,6 +110,5 @@ class TailFitter:
             return density
         flexible = find(density, GaussianMixture | MADE | Spline)
         trusted = not flexible and self._share <= _SHARES[0]
-        return held_in_range(
-            density, self._support, sample.at_most(_MAX_CHECKED, rng), trusted, rng
-        )
+        checked = sample.at_most(_MAX_CHECKED, rng)
+        return held_in_range(density, self._support, checked, trusted, rng)

@@ -7,9 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from fboost.core.arrays import NUMPY, Array
-from fboost.core.guards import NEGLIGIBLE, TINY
-from fboost.core.sample import Sample
+from fboost.core import NEGLIGIBLE, NUMPY, TINY, Array, Sample
 from fboost.densities.density import LOG_SQRT_2PI
 
 # Nats over all rows. Chance gives a window this much in about one column of 2,000.
@@ -154,15 +152,12 @@ def fit_univariate(column: Column, heavy: bool) -> UnivariateFit:
     if heavy and 0 < high - low < 1.9 * sd:
         index = column.tail_index()
         # Wide Gaussians can pass for a power law within the rows' range, but not beyond it.
-        extreme, tenth = np.sort(np.abs(column.values - median))[
-            -np.array([1, min(10, len(column.values))])
-        ]
+        tenth, *_, extreme = np.sort(np.abs(column.values - median))[-10:]
         shown = index < _HEAVY_INDEX and extreme > _HEAVY_RATIO * tenth
         # The bulk would choose the degrees by itself, so they are held near the tail's own index.
         least = np.clip(index, 0.7, _MAX_DEGREES)
-        degrees = list(
-            np.geomspace(1.5 * least if shown else _MAX_DEGREES, least, 3 if shown else 6)
-        )
+        most, count = (1.5 * least, 3) if shown else (_MAX_DEGREES, 6)
+        degrees = list(np.geomspace(most, least, count))
         start = Univariate(*np.reshape([1, median, (high - low) / 2.5], (3, 1, 1)))
         student = _grow(column, _best_degrees(column, start, degrees), len(best.mixture.weights))
         if len(student.mixture.weights) > 1:
@@ -170,9 +165,8 @@ def fit_univariate(column: Column, heavy: bool) -> UnivariateFit:
         if len(best.mixture.weights) > 1:
             widest_first = np.argsort(-best.mixture.widths[:, 0])
             start = Univariate(*(array[widest_first] for array in best.mixture[:3]))
-            student = max(
-                student, _best_degrees(column, start, degrees), key=lambda one: one.net_gain
-            )
+            rival = _best_degrees(column, start, degrees)
+            student = max(student, rival, key=lambda one: one.net_gain)
         if student.net_gain + shown * (3 * _COMPONENT_PENALTY + 0.02 * column.size) > best.net_gain:
             return student
     return best
@@ -253,9 +247,8 @@ def _refine(column: Column, mixture: Univariate, steps: int) -> UnivariateFit:
         scatter = (pulls * ((means - centres) ** 2 + variances)).sum(1, keepdims=True) / total
         widths = np.maximum(np.sqrt(scatter), _RESOLUTION * np.abs(centres) + NEGLIGIBLE)
         # A component that is down to a few rows keeps its width, or it would collapse on one.
-        widths = np.where(
-            weights**2 < 4 * owned @ grains[:, None], np.maximum(widths, mixture.widths), widths
-        )
+        few = weights**2 < 4 * owned @ grains[:, None]
+        widths = np.where(few, np.maximum(widths, mixture.widths), widths)
         mixture = Univariate(weights, centres, widths, degrees)
     log_density = float(shares @ NUMPY.logsumexp(mixture.log_terms(means, variances)))
     # Heavy rows are few, however much of the likelihood they hold.

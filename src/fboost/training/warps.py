@@ -4,11 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fboost.core.arrays import NUMPY, Array
-from fboost.core.guards import JITTER, NEGLIGIBLE, TINY
-from fboost.core.records import to_float32
-from fboost.core.sample import Sample
-from fboost.core.streams import Rng
+from fboost.core import JITTER, NEGLIGIBLE, NUMPY, TINY, Array, Rng, Sample, to_float32
 from fboost.densities.density import log_prob
 from fboost.densities.gaussian import Gaussian
 from fboost.densities.transformed import through
@@ -61,14 +57,12 @@ class WarpFitter:
             return
         # An autoregression would smear a spike, but a spline would put a kink in a smooth curve.
         splines = _as_warps(gaussianising(sharp, sample.dim))
-        autoregression = _as_warps(
-            AutoregressionFitter(warped(some, splines), sweeps=2).fit(self._order)
-        )
+        fitter = AutoregressionFitter(warped(some, splines), sweeps=2)
+        autoregression = _as_warps(fitter.fit(self._order))
         lead = self._score(some, splines + autoregression, None) - scores[best]
         if lead > -_DOUBT:
-            lead += scores[best] - self._score(
-                some, trials[best], self._heavy_after(bool(trials[best]))
-            )
+            heavy = self._heavy_after(bool(trials[best]))
+            lead += scores[best] - self._score(some, trials[best], heavy)
         if lead > _DOUBT:
             self._splined = list(sharp)
         elif lead > -_DOUBT:

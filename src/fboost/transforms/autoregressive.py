@@ -7,8 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from fboost.core.arrays import Array, ArrayOps
-from fboost.core.guards import FAR
+from fboost.core import FAR, Array, ArrayOps
 from fboost.transforms.transform import Transform
 
 
@@ -42,9 +41,8 @@ class SparseAutoregressive(Transform):
     def forward(self, ops: ArrayOps, rows: Array) -> tuple[Array, Array]:
         ordered = self.permutation @ rows.T
         seen = ops.clip(ordered, self.lowest, self.highest)
-        shift, log_precision = _conditionals(
-            ops, seen, self.linear, self.bias, self.slopes, self.offsets, self.weights
-        )
+        parameters = self.linear, self.bias, self.slopes, self.offsets, self.weights
+        shift, log_precision = _conditionals(ops, seen, *parameters)
         log_precision = ops.clip(log_precision, self.widest, self.narrowest)
         warped = (ordered - shift) * ops.xp.exp(log_precision)
         return ops.clip(warped, -FAR, FAR).T, log_precision.sum(0)
@@ -52,10 +50,8 @@ class SparseAutoregressive(Transform):
     def inverse(self, ops: ArrayOps, rows: Array) -> tuple[Array, Array]:
         """Column by column, with only the terms that each one uses."""
         xp, columns, dim, terms = ops.xp, rows.T, rows.shape[1], self.weights.shape[1]
-        linear, bias, weights = (
-            array.reshape(2, dim, -1).swapaxes(0, 1)
-            for array in (self.linear, self.bias, self.weights)
-        )
+        stacked = self.linear, self.bias, self.weights
+        linear, bias, weights = (array.reshape(2, dim, -1).swapaxes(0, 1) for array in stacked)
         used = xp.argsort(-xp.abs(weights).sum(1), axis=1)[:, : self.most_terms]
         weights = xp.take_along_axis(weights, xp.stack([used, used], axis=1), axis=2)
         factors = xp.concat([used, used + terms], axis=1)

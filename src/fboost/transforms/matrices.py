@@ -8,7 +8,7 @@ from abc import abstractmethod
 
 import numpy as np
 
-from fboost.core.arrays import Array, ArrayOps
+from fboost.core import Array, ArrayOps
 from fboost.transforms.scalars import log_limit
 from fboost.transforms.vectors import (
     TOLERANCE,

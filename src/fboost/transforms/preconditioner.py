@@ -6,10 +6,7 @@ from itertools import accumulate
 from operator import mul
 from typing import Any, Self
 
-from fboost.core.arrays import NUMPY, Array, ArrayOps, Shape
-from fboost.core.layout import as_rows
-from fboost.core.records import Record
-from fboost.core.sample import Sample
+from fboost.core import NUMPY, Array, ArrayOps, Record, Sample, Shape, as_rows
 from fboost.transforms.support import SupportTransform
 from fboost.transforms.transform import Warps, Whitening, forward_all, inverse_all
 
@@ -68,9 +65,7 @@ class Preconditioner(Record):
         plates = self.shape[: len(self.shape) - event_dim]
         if not plates:
             return result
-        return ops.xp.broadcast_to(
-            result.reshape(*result.shape, *(1 for _ in plates)), (*result.shape, *plates)
-        )
+        return ops.xp.broadcast_to(result[..., *[None] * len(plates)], (*result.shape, *plates))
 
     def log_jacobian(self, free: Array, ops: ArrayOps, event_dim: int) -> Array:
         """Of `from_free`, in equal shares over any plates."""

@@ -7,10 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from fboost.core.arrays import Array, ArrayOps
-from fboost.core.constraints import Constraint
-from fboost.core.guards import FAR, TINY
-from fboost.core.sample import Sample
+from fboost.core import FAR, TINY, Array, ArrayOps, Constraint, Sample
 from fboost.transforms.transform import Transform
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -179,9 +176,8 @@ class IntervalTransform(Block):
         total = self.shares[0] + self.shares[1] * odds
         # A margin of an ulp or two, so that rounding never puts a draw on its bound.
         margins = xp.abs(self.edges) * float(info.eps) + float(info.smallest_normal)
-        below, above = xp.maximum(
-            xp.stack([odds, xp.ones_like(odds)]) / total * self.units, margins
-        )
+        gaps = xp.stack([odds, xp.ones_like(odds)]) / total * self.units
+        below, above = xp.maximum(gaps, margins)
         from_below = self.shares[1] * odds < self.shares[0]
         bounded = xp.where(from_below, self.edges[0] + below, self.edges[1] - above)
         result = xp.where(self.real > 0, self.centre + free, bounded)

@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from fboost.core.arrays import Array, ArrayOps
+from fboost.core import Array, ArrayOps
 from fboost.transforms.transform import Transform
 
 _MAX_ANGLE = 20.0  # whose sinh is about FAR

@@ -4,8 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from fboost.core.arrays import Array, ArrayOps
-from fboost.core.guards import EXP_LIMIT, FAR
+from fboost.core import EXP_LIMIT, FAR, Array, ArrayOps
 from fboost.transforms.transform import Transform
 
 _STRAIGHT = 1e-20  # a rate that stands in for zero, by which the formulas would divide

@@ -9,9 +9,11 @@ from typing import Self
 
 import numpy as np
 
-from fboost.core.arrays import NUMPY, Array, ArrayOps
-from fboost.core.constraints import (
+from fboost.core import (
+    NUMPY,
     REAL,
+    Array,
+    ArrayOps,
     Constraint,
     CorrCholesky,
     CorrMatrix,
@@ -19,11 +21,11 @@ from fboost.core.constraints import (
     Ordered,
     PositiveDefinite,
     PositiveOrdered,
+    Sample,
     Simplex,
     ZeroSum,
+    spans,
 )
-from fboost.core.layout import spans
-from fboost.core.sample import Sample
 from fboost.transforms.matrices import (
     CorrCholeskyTransform,
     CorrMatrixTransform,
@@ -71,9 +73,8 @@ class SupportTransform(Transform):
     @classmethod
     def unscaled(cls, constraints: Sequence[Constraint]) -> Self:
         """For when only the support matters."""
-        return cls.fitted(
-            constraints, Sample.independent(np.hstack(list(map(_interior, constraints))))
-        )
+        rows = np.hstack(list(map(_interior, constraints)))
+        return cls.fitted(constraints, Sample.independent(rows))
 
     @property
     def size(self) -> int:

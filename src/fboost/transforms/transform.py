@@ -6,8 +6,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from fboost.core.arrays import Array, ArrayOps
-from fboost.core.records import Record
+from fboost.core import Array, ArrayOps, Record
 
 
 class Transform(Record):

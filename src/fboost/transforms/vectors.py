@@ -14,10 +14,7 @@ from typing import Self
 import numpy as np
 from scipy.linalg import helmert
 
-from fboost.core.arrays import NUMPY, Array, ArrayOps
-from fboost.core.constraints import Constraint
-from fboost.core.guards import FAR
-from fboost.core.sample import Sample
+from fboost.core import FAR, NUMPY, Array, ArrayOps, Constraint, Sample
 from fboost.transforms.scalars import Block, log_limit
 
 # Of a sum that should be one; wide enough for draws written with six digits.
@@ -149,9 +146,8 @@ class ZeroSumTransform(VectorTransform):
     @classmethod
     def from_parameters(cls, constraint: Constraint, scale: Array, centre: Array) -> Self:
         anchor = np.zeros((len(scale) // constraint.dim, constraint.size))
-        return cls(
-            scale, centre, constraint, anchor, reduce(np.kron, map(helmert, constraint.shape))
-        )
+        basis = reduce(np.kron, map(helmert, constraint.shape))
+        return cls(scale, centre, constraint, anchor, basis)
 
     def _contains(self, ops: ArrayOps, vectors: Array) -> Array:
         residuals = vectors - vectors @ self.basis.T @ self.basis
