@@ -21,7 +21,7 @@ def metropolis(step, rng):
     for index in range(1, len(rows)):
         old, new = rows[index - 1], rows[index - 1] + moves[index]
         rows[index] = new if (new @ new - old @ old) / 2 < coins[index] else old
-    return rows
+    return rows[(np.diff(rows, axis=0, prepend=1) != 0).any(1)]  # as it is once repeats are merged
 
 
 @pytest.mark.parametrize(
@@ -39,10 +39,10 @@ def test_the_correlation_time_is_near_arvizs(chain, setting):
     expected = np.mean(
         [len(rows) / array_stats.ess(column[None], method="mean") for column in rows.T]
     )
-    assert correlation_times(rows).mean() == pytest.approx(expected, rel=0.25)
+    assert correlation_times(rows).mean() == pytest.approx(expected, rel=0.2)
 
 
-def test_stacked_groups_are_no_chain_though_arviz_would_say_so():
+def test_stacked_groups_keep_their_worth_though_arviz_takes_them_for_a_stuck_chain():
     rows = np.random.default_rng(0).normal(size=(4000, 1)) + np.repeat([0, 6], 2000)[:, None]
     assert array_stats.ess(rows.T, method="mean") < 10
-    assert correlation_times(rows) == 1
+    assert correlation_times(rows) < 3

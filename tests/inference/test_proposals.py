@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 import pytest
-from hosts import draws, log_prob
+from hosts import draws, log_evidence, log_prob
 from scipy import integrate, special, stats
 
 Y = np.array([1.5, 2.5, 0.5])
@@ -295,3 +295,13 @@ def test_a_vague_prior_whose_draws_underflow(host):
     result = host.api.importance_sample(model, host.Boosted.fit_target(model), 10_000)
     truth = stats.multivariate_t(np.zeros(20), df=2 * vague).logpdf(y)
     assert result.log_evidence == pytest.approx(truth, abs=0.02)
+
+
+def test_a_prior_past_even_float64_is_flagged_and_not_blamed_on_the_data(pyro_host):
+    host = pyro_host
+
+    def model():
+        host.ppl.sample("precision", host.dist.Gamma(0.001, 0.001))
+
+    with host.float64(), pytest.warns(RuntimeWarning, match="nearer to a bound than float64"):
+        log_evidence(host, model, max_evaluations=10_000)

@@ -65,12 +65,14 @@ def correlation_times(rows: Array) -> Array:
     alive = ~monotone & (plateau > 0)
     # Five standard errors, so that no column of independent draws is taken for a chain.
     noise = 0.05 + 5 / math.sqrt(len(rows))
-    for lag, width in zip(lags, np.diff(lags), strict=False):
+    before = np.zeros(rows.shape[1])
+    for lag, step in zip(lags, np.diff(lags, prepend=0), strict=True):
         correlation = 1 - _variogram(rows, lag) / np.where(alive, plateau, 1)
-        alive &= correlation > noise
+        # Twice the sum over the lags since the last that was measured, along a straight line.
+        times += alive * ((step - 1) * before + (step + 1) * correlation * (correlation > noise))
+        alive &= (before := correlation) > noise
         if not alive.any():
             break
-        times += 2 * width * correlation * alive
     return times
 
 

@@ -2,12 +2,23 @@
 
 import numpy as np
 
-from fboost.core import NUMPY, REAL, Array, Layout, Sample, effective_size, fixed_stream, total_dim
+from fboost.core import (
+    HUGE,
+    NUMPY,
+    REAL,
+    Array,
+    Layout,
+    Sample,
+    effective_size,
+    fixed_stream,
+    total_dim,
+)
 from fboost.data.derived import balanced, linear_functions, smooth_functions
 from fboost.data.point_masses import point_mass_values
 from fboost.transforms.support import VECTOR_TRANSFORMS
 
 MAX_COLUMNS = 1000  # past which the full covariances that every fit rests on are too slow
+_LEAST_SIZE = 1e-25  # below which a gradient, at one over the size, soon overflows in float32
 _MIN_VALUES = 5  # with fewer, a column is a category or a rating, and not continuous
 _MIN_STEPS = 20  # float32 values within one standard deviation, for a gradient that NUTS can use
 _CHECKED_ROWS = 20_000  # an exact function shows in these as surely as in more
@@ -174,7 +185,8 @@ def check_standardised(layout: Layout, rows: Array) -> None:
 def beyond_float32(layout: Layout, sample: Sample) -> str:
     """Why the data needs float64, or nothing if it does not."""
     labels, centre, spread = np.array(layout.labels), sample.quantiles([0.5])[0], sample.spread()
-    if (extreme := (np.abs(sample.rows).max(0) > 1e30) | ((spread > 0) & (spread < 1e-25))).any():
+    sizes = np.abs(sample.rows).max(0)
+    if (extreme := (sizes > HUGE) | ((spread > 0) & (sizes < _LEAST_SIZE))).any():
         raise ValueError(
             f"{_some(labels[extreme])}: sizes must lie between 1e-25 and 1e30. Rescale, or "
             "take logarithms."
@@ -186,7 +198,7 @@ def beyond_float32(layout: Layout, sample: Sample) -> str:
         spread[scalar] /= np.sqrt(np.diag(np.linalg.inv(scaled.T @ scaled)))
     free = np.concatenate([constraint.free_entries() for constraint in layout.constraints])
     steps = np.spacing(np.abs(centre).astype(np.float32))
-    coarse = free & (spread > 0) & (_MIN_STEPS * steps > spread)
+    coarse = free & (spread > 0) & (np.maximum(_MIN_STEPS * steps, _LEAST_SIZE) > spread)
     if not coarse.any():
         return ""
     first = coarse.argmax()
