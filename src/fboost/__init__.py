@@ -5,6 +5,7 @@ from fboost.boosting.rounds import Round
 from fboost.boosting.theory import guaranteed_decrease, kl_bound, rounds_needed, theory_step
 from fboost.core import periodic
 from fboost.fits.report import Report
+from fboost.fits.summary import Summary
 from fboost.functions import importance_sample, mix
 from fboost.inference.importance import ImportanceResult
 
@@ -14,6 +15,7 @@ __all__ = [
     "Network",
     "Report",
     "Round",
+    "Summary",
     "guaranteed_decrease",
     "importance_sample",
     "kl_bound",

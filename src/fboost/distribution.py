@@ -1,4 +1,4 @@
-"""The public methods of BoostedDistribution, which both front ends inherit."""
+"""The public methods of BoostedDistribution that make, use and store a fit."""
 
 import os
 from abc import abstractmethod
@@ -11,7 +11,7 @@ import numpy as np
 from fboost.boosting.learners import Learner, Network
 from fboost.boosting.nuts import nuts_draws
 from fboost.boosting.options import read_options
-from fboost.core import NUMPY, Array, External, Host, Key, Shape, Stream
+from fboost.core import NUMPY, Array, External, Host, Stream
 from fboost.data.cleaning import clean
 from fboost.data.selection import select
 from fboost.data.table import Table
@@ -21,7 +21,6 @@ from fboost.fits.bases import read_base
 from fboost.fits.composition import robustify
 from fboost.fits.fit import Fit
 from fboost.fits.fitter import Fitter
-from fboost.fits.placed import PlacedFit
 from fboost.fits.plotting import corner_plot
 from fboost.fits.report import Report
 from fboost.fits.wrapping import HostDistribution, wrap
@@ -36,19 +35,16 @@ from fboost.models.joint import Joint, Slot
 from fboost.models.replacement import Replacement
 from fboost.models.structure import read_structure
 from fboost.models.targets import bind
+from fboost.queries import DensityQueries
 
 _PLOTTED_ROWS = 3000  # more would only hide the contours
 
 
-class BoostedDistributionBase:
+class BoostedDistributionBase(DensityQueries):
     """A boosted density: log q = log Q0 + sum_t alpha_t log d_t - log Z. Make one with `fit`."""
 
-    _host_type: ClassVar[type[Host]]
-    _placed_type: ClassVar[type[PlacedFit]] = PlacedFit
     _intercepting: ClassVar[Any]  # the handler that puts slots in the place of a model's priors
-    _fit: Fit
     _data: Array | None = None  # some of the fitted rows, for `plot`
-    batch_shape: Any
 
     @abstractmethod
     def __init__(self, fit: Fit) -> None: ...
@@ -321,7 +317,9 @@ class BoostedDistributionBase:
             raise ValueError(f"num_samples must be at least 1, not {num_samples}.")
         fit, host = as_fit(self), self._host
         density = standard_form(fit.support, fit.density)
-        standard = nuts_draws(host, density.inner, num_samples, Stream.NUTS.of(seed))
+        standard = nuts_draws(
+            host, density.support, density.inner, num_samples, Stream.NUTS.of(seed)
+        )
         rows = density.support.inverse_rows(NUMPY, standard)
         return host.to_host(rows.reshape(num_samples, *fit.layout.event_shape))
 
@@ -642,57 +640,12 @@ class BoostedDistributionBase:
 
         return cls._from_numpy(files.load(path, supply), host)
 
-    @property
-    def mean(self) -> Array:
-        """Of shape (*batch_shape, *event_shape): exact for a Gaussian, else from 131,072 draws.
-
-        Raises:
-            NotImplementedError: If a base of your own states no variance, or the fit is traced.
-        """
-        return self._moment(0)
-
-    @property
-    def variance(self) -> Array:
-        """Of each column, in the same way as `mean`."""
-        return self._moment(1)
-
-    def _moment(self, index: int) -> Array:
-        shape = *self.batch_shape, *self._fit.layout.event_shape
-        return self._host.ops.xp.broadcast_to(self._placed.moments()[index], shape)
-
-    @property
-    def _host(self) -> Host:
-        return self._host_type.of(self._fit.preconditioner.like)
-
-    @property
-    def _placed(self) -> PlacedFit:
-        return self._placed_type(self._host, self._fit)
-
     @classmethod
     def _from_numpy(cls, fit: Fit, host: Host, data: Array | None = None) -> Self:
         host = host.widened(fit.needs_float64) if fit.needs_float64 else host
         made = cls(host.place(as_saved(fit, host.numpy_dtype)))
         made._data = data
         return made
-
-    def _log_prob(self, value: Array) -> Array:
-        placed = self._placed
-        result = placed.log_prob(placed.host.as_value(value))
-        if not self.batch_shape:
-            return result
-        shape = np.broadcast_shapes(result.shape, self.batch_shape)
-        return placed.host.ops.xp.broadcast_to(result, shape)
-
-    def _sample(self, key: Key, sample_shape: Sequence[int]) -> Array:
-        return self._placed.sample(key, (*map(int, sample_shape), *self.batch_shape))
-
-    def _expanded_shape(self, batch_shape: Sequence[int]) -> Shape:
-        shape = tuple(map(int, batch_shape))
-        if np.broadcast_shapes(self.batch_shape, shape) != shape:
-            raise ValueError(
-                f"Cannot broadcast the batch shape {tuple(self.batch_shape)} to {shape}."
-            )
-        return shape
 
     @abstractmethod
     def _sample_site(self, slot: Slot) -> Array: ...

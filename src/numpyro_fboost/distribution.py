@@ -14,10 +14,11 @@ from numpyro.distributions.batch_util import promote_batch_shape, vmap_over
 
 from fboost.core import Array, Key
 from fboost.distribution import BoostedDistributionBase
+from fboost.fits.cdf import DistributionFunction
 from fboost.fits.fit import Fit
 from fboost.models.joint import Slot
 from numpyro_fboost.host import JaxHost
-from numpyro_fboost.pytrees import packed, unpacked
+from numpyro_fboost.pytrees import packed, stacked_shape, unpacked
 from numpyro_fboost.slots import SlotDistribution, intercepting
 from numpyro_fboost.support import Support
 
@@ -37,19 +38,42 @@ class BoostedDistribution(BoostedDistributionBase, Distribution):
         ((5, 2), (5,))
     """
 
-    pytree_data_fields = ("_arrays", "_text")
+    pytree_data_fields = ("_leaves",)
     has_rsample = False
     _host_type = JaxHost
     _intercepting = staticmethod(intercepting)
 
     def __init__(self, fit: Fit) -> None:
-        self._fit, (self._arrays, self._text) = fit, packed(fit)
+        self._fit, self._unpacked = fit, (fit, None)
         Distribution.__init__(self, (), fit.layout.event_shape, validate_args=False)
 
     @cached_property
     def _fit(self) -> Fit:  # type: ignore[override]
         """For a copy that jax has made from its leaves."""
-        return unpacked(self._arrays, self._text)
+        return self._unpacked[0]
+
+    @cached_property
+    def _unpacked(self) -> tuple[Fit, DistributionFunction | None]:
+        with JaxHost.default().eagerly():
+            return unpacked(self._leaves)
+
+    def _distribution_function(self) -> DistributionFunction:
+        return self._unpacked[1] or super()._distribution_function()
+
+    def tree_flatten(self) -> Any:
+        """For jax. A fit of one column takes its `cdf` along, which a traced one could not make.
+
+        Returns:
+            The leaves, and the structure.
+        """
+        if "_leaves" not in vars(self):
+            host, fit = self._host, self._fit
+            has_table = fit.layout.size == 1 and not host.is_traced(fit.preconditioner.like)
+            with host.eagerly():
+                self._leaves: Any = packed(
+                    fit, self._distribution_function() if has_table else None
+                )
+        return super().tree_flatten()
 
     @property
     def support(self) -> Support:
@@ -100,13 +124,15 @@ class BoostedDistribution(BoostedDistributionBase, Distribution):
 @promote_batch_shape.register
 def _unstack(distribution: BoostedDistribution) -> BoostedDistribution:
     """`scan` stacks the same fit along time. Keep one, and add time to the batch shape."""
-    volumes = distribution._arrays.preconditioner.like
-    stacked, first = volumes.shape, (0,) * volumes.ndim
+    promoted = jax.tree.map(lambda leaf: leaf, distribution)
+    stacked = stacked_shape(leaves := promoted._leaves)
+    volumes, first = leaves[0].preconditioner.like, (0,) * len(stacked)
     promoted = jax.tree.map(lambda leaf: leaf[first], distribution)
     # Were the steps given different fits, keeping one would be silently wrong; NaN is not silent.
     poison = jnp.where(jnp.all(volumes == volumes[first]), 0, jnp.nan)
-    density = jax.tree.map(lambda leaf: leaf + poison.astype(leaf.dtype), promoted._arrays.density)
-    promoted._arrays = replace(promoted._arrays, density=density)
+    fit, *others = promoted._leaves
+    density = jax.tree.map(lambda leaf: leaf + poison.astype(leaf.dtype), fit.density)
+    promoted._leaves = replace(fit, density=density), *others
     promoted._batch_shape = stacked + distribution.batch_shape
     return promoted
 
@@ -115,5 +141,5 @@ def _unstack(distribution: BoostedDistribution) -> BoostedDistribution:
 def _vmap_over(distribution: BoostedDistribution, **_: Any) -> BoostedDistribution:
     """A fit has no batched parameters, so no axis is mapped."""
     axes = copy.copy(distribution)
-    axes._arrays = axes._text = None  # type: ignore[assignment]
+    axes._leaves = None
     return axes

@@ -20,6 +20,7 @@ from fboost.core import (
 )
 
 _UNROLLED = 8  # XLA fuses a few explicit additions, and runs them twice as fast as a reduction
+_COMPARED = 160  # edges, up to which comparing with all is faster than a search
 _BLOCK = 512  # draws at a time where their number is traced, so that few are wasted
 
 
@@ -71,6 +72,8 @@ class JaxOps(ArrayOps):
         return jnp.searchsorted(edges, values, method="compare_all" if few else "scan")
 
     def search_rows(self, edges: Array, values: Array) -> Array:
+        if edges.shape[1] > _COMPARED:
+            return jax.vmap(jnp.searchsorted)(edges, values)
         return (values[:, None] > edges[:, :, None]).sum(1)
 
     def repeat(self, count: int, step: Callable[[Any, State], State], state: State) -> State:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 import pyro
 import torch
@@ -112,6 +112,12 @@ class BoostedDistribution(BoostedDistributionBase, TorchDistribution):
         moved = copy.copy(self)
         moved._fit = host.place(self._fit)
         return moved
+
+    def conjugate_update(self, *_: Any, **__: Any) -> NoReturn:
+        """Not available: it raises a NotImplementedError that says what to use instead."""
+        raise NotImplementedError(
+            "A fit is conjugate to nothing. Use q.as_prior(model), and infer as usual."
+        )
 
     def _sample_site(self, slot: Slot) -> torch.Tensor:
         return pyro.sample(slot.site.name, SlotDistribution(slot))

@@ -59,7 +59,7 @@ class BoostingState:
         modes: Callable[[], ModeMasses],
         rng: Rng,
     ) -> None:
-        self.stopped = ""
+        self.stopped, self._support = "", data.support
         self._host, self._base, self._radial, self._modes = host, base, radial, modes
         self._options, self._policy, self._rng, self._mala = options, policy, rng, MALA()
         self._fit: BoostedDensity | None = None
@@ -72,7 +72,8 @@ class BoostingState:
     def negatives(self) -> Examples:
         """Fresh draws that follow the current fit, by their weights if not by themselves."""
         if self._options.sampler == "nuts":
-            rows = nuts_draws(self._host, self._fit or self._base, _NUTS_NEGATIVES, self._rng)
+            density = self._fit or self._base
+            rows = nuts_draws(self._host, self._support, density, _NUTS_NEGATIVES, self._rng)
             return self._with_features(Sample.independent(rows.astype(np.float32)))
         examples = self._fresh(int(np.clip(5 * len(self.positives.sample), 20_000, 150_000)))
         if self._fit is None:

@@ -53,6 +53,7 @@ from fboost.core.records import (
     Constant,
     External,
     Record,
+    Tree,
     find,
     is_array,
     is_static,

@@ -24,6 +24,7 @@ class Stream(IntEnum):
     NUTS = 10
     RESAMPLING = 11
     MODE_MASSES = 12
+    MARGINS = 13
 
     def of(self, seed: int, *more: int) -> Rng:
         return np.random.default_rng([seed, self, *more])

@@ -98,6 +98,45 @@ class Truncated(Density):
         return rejection_sample(ops, key, propose, shape, self.log_mass, self.proposals_per_draw)
 
 
+class Boxed(Density):
+    """A density of the rows that a support's margins give, less its mass outside their range.
+
+    It is never evaluated out there, so it does not check.
+    """
+
+    inner: Density
+    box: Array  # (2, d): the least and the greatest value of each column
+    log_mass: Array
+    proposals_per_draw: float
+
+    @classmethod
+    def from_parameters(cls, inner: Density, box: Array, log_mass: Array) -> Self:
+        return cls(inner, box, log_mass, proposals_for(log_mass))
+
+    @property
+    def dim(self) -> int:
+        return self.inner.dim
+
+    def log_prob(self, ops: ArrayOps, rows: Array) -> Array:
+        return self.inner.log_prob(ops, rows) - self.log_mass
+
+    def with_features(self, ops: ArrayOps, rows: Array) -> tuple[Array, list[Array]]:
+        log_density, features = self.inner.with_features(ops, rows)
+        return log_density - self.log_mass, features
+
+    def sample(self, ops: ArrayOps, key: Key, count: int) -> Array:
+        def propose(key: Key, size: int) -> tuple[Array, Array]:
+            rows = self.inner.sample(ops, key, size)
+            return rows, in_box(self.box, rows)
+
+        shape = count, self.dim
+        return rejection_sample(ops, key, propose, shape, self.box, self.proposals_per_draw)
+
+
+def in_box(box: Array, rows: Array) -> Array:
+    return ((rows > box[0]) & (rows < box[1])).all(-1)
+
+
 class Warped(Density):
     warps: Warps
     inner: Density  # of the warped rows

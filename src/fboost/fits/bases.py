@@ -13,20 +13,33 @@ from fboost.densities.transformed import Standardised
 from fboost.fits.fit import Fit
 from fboost.fits.wrapping import truncate, wrap
 from fboost.training.base import TrainingSet, choose_base, gaussian_base
+from fboost.training.layers import across_layers, box_of, boxed, draws_for_mass
 from fboost.training.search import Base
 
 
 class BaseRecipe(NamedTuple):
     fit: Callable[[Host, TrainingSet, Rng, Progress], Base]
     policy: Policy
+    has_margins: bool = False
 
 
-AUTO = BaseRecipe(lambda _, *args: choose_base(*args), FOR_A_CLOSE_BASE)
-QUICK = BaseRecipe(lambda _, data, rng, tell: choose_base(data, rng, tell, False), FOR_A_CLOSE_BASE)
-_NAMED = {
-    "auto": AUTO,
-    "gaussian": BaseRecipe(lambda _, data, *__: gaussian_base(data), FOR_ANY_BASE),
-}
+def _automatic(_: Host, data: TrainingSet, rng: Rng, tell: Progress, networks: bool = True) -> Base:
+    if (box := box_of(support := data.support)) is not None:
+        data = TrainingSet(data.layout, support, *across_layers(data.train, data.held, box))
+    base = choose_base(data, rng, tell, networks)
+    name = base.name + ", on power-law margins" * bool(support.warps)
+    if box is None:
+        return base._replace(name=name)
+    count, se = draws_for_mass(rough := boxed(base.density, box, rng))
+    return Base(
+        rough, name, lambda rng: boxed(base.complete(rng), box, rng, count), base.enough, se
+    )
+
+
+AUTO = BaseRecipe(_automatic, FOR_A_CLOSE_BASE, has_margins=True)
+QUICK = AUTO._replace(fit=partial(_automatic, networks=False))
+_GAUSSIAN = BaseRecipe(lambda _, data, *__: gaussian_base(data), FOR_ANY_BASE)
+_NAMED = {"auto": AUTO, "gaussian": _GAUSSIAN}
 
 
 def read_base(base: str | Fit | Any) -> BaseRecipe:

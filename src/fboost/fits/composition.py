@@ -10,13 +10,14 @@ import numpy as np
 from fboost.core import Array, Constraint, Host, Layout, find, fixed_stream, rewrite
 from fboost.densities.density import Density
 from fboost.densities.mixture import Mixture, blend
-from fboost.densities.transformed import Constrained, Standardised, Vague
+from fboost.densities.transformed import Constrained, Standardised, Vague, through
 from fboost.fits.fit import Fit, sample_of
 from fboost.fits.report import Report
 from fboost.fits.wrapping import Wrapped, truncate, wrap
 from fboost.training.em import cover
-from fboost.training.preconditioning import PRECONDITIONER_ROWS
+from fboost.training.preconditioning import PRECONDITIONER_ROWS, straightening
 from fboost.training.tails import contaminated, within_knees
+from fboost.training.warps import warped
 from fboost.transforms.support import SupportTransform
 
 # Of the vague part's Student-t's. Each overlaps the next, so a sampler can pass between them.
@@ -107,11 +108,13 @@ def _vague(layout: Layout, density: Density) -> Density:
             return blend([_vague(layout, part) for part in parts], np.exp(log_weights))
     sample = sample_of(layout, density, PRECONDITIONER_ROWS, fixed_stream())
     match density:
-        case Constrained(support, inner) if not find(inner, Standardised):
+        case Constrained(support, inner) if not (support.warps or find(inner, Standardised)):
             body = rewrite(inner, lambda node: node.bare(), Density)
         case _:
             support = SupportTransform.fitted(layout.constraints, sample)
-            body = cover(support.standardise(sample), 3, fixed_stream()).density()
+            warps = straightening(support, sample, density)
+            straight = warped(support.standardise(sample), warps)
+            body = through(warps, cover(straight, 3, fixed_stream()).density())
     standard = support.standardise(sample).rows
     reach = _VAGUE_REACH / support.scale
     ends = np.stack([np.minimum(standard.min(0), -reach), np.maximum(standard.max(0), reach)])

@@ -13,7 +13,7 @@ from fboost.densities.boosted import BoostedDensity
 from fboost.densities.density import Density, draw
 from fboost.densities.gaussian import Gaussian
 from fboost.densities.mixture import blend
-from fboost.densities.transformed import Constrained, constrained
+from fboost.densities.transformed import Constrained, constrained, standard_form
 from fboost.fits.report import Report
 from fboost.training.preconditioning import preconditioners
 from fboost.transforms.preconditioner import Preconditioner
@@ -55,7 +55,7 @@ class Fit(Record):
     def gaussian(self) -> Gaussian | None:
         """The density of standardised rows, if that is simply one."""
         match self.density:
-            case Constrained(_, Gaussian(tails=None) as inner):
+            case Constrained(SupportTransform(warps=()), Gaussian(tails=None) as inner):
                 return inner
         return None
 
@@ -64,7 +64,7 @@ class Fit(Record):
         if self.boosted is None:
             return self
         report = Report(self.report.base, stopped="this is the base alone")
-        density = constrained(self.support, self.boosted.base)
+        density = constrained(standard_form(self.support, self.density).support, self.boosted.base)
         return replace(self, density=density, report=report, has_rounds=False)
 
     def mixed_with(self, parts: Sequence[Density], shares: Sequence[float], note: str) -> Self:

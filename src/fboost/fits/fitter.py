@@ -22,6 +22,7 @@ from fboost.fits.bases import BaseRecipe
 from fboost.fits.fit import Fit
 from fboost.fits.report import Report
 from fboost.training.base import TrainingSet, best_mixture
+from fboost.training.margins import with_margins
 from fboost.training.search import Base
 from fboost.transforms.support import SupportTransform
 
@@ -48,8 +49,10 @@ class Fitter:
         self._some_rows = some = sample.at_most(_SUPPORT_ROWS, self._rng)
         self._needs_float64 = beyond_float32(layout, some)
         self.host = host.widened(self._needs_float64) if self._needs_float64 else host
-        support = SupportTransform.fitted(layout.constraints, some)
-        check_standardised(layout, support.standardise(some, float).rows)
+        self._support = support = SupportTransform.fitted(layout.constraints, some)
+        check_standardised(layout, (standard := support.standardise(some, float)).rows)
+        if recipe.has_margins:
+            support = with_margins(support, standard, Stream.MARGINS.of(seed))
         self._data = TrainingSet(layout, support, *self._split(support.standardise(sample)))
         self._radial: Base | None = None
         self._rounds: list[tuple[BoostedDensity, Round]] = []
@@ -132,7 +135,7 @@ class Fitter:
         layout, support, *_ = self._data
         report = Report(self._base.name, log_z_se=self._base.log_z_se)
         density = constrained(support, self._final_base)
-        fit = Fit.of(layout, support, self._some_rows, density, report)
+        fit = Fit.of(layout, self._support, self._some_rows, density, report)
         return replace(fit, needs_float64=self._needs_float64, absorbed=self._absorbed)
 
     def _reason_not_to_boost(self) -> str:

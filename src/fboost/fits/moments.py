@@ -1,6 +1,7 @@
-"""A fit's mean and variance."""
+"""A fit's mean, variance and quantiles, column by column."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -27,9 +28,18 @@ def moments(fit: Fit) -> tuple[Array, Array]:
             normal := fit.gaussian
         ):
             return centre + scale * normal.mean, scale**2 * (normal.root**2).sum(0)
-    rng, chunks = fixed_stream(), math.ceil(_DRAWS * fit.density.dim / _CHUNK_CELLS)
     # Sums of values far from zero would lose the digits that vary.
-    origin = draw(fit.density, 1, rng, float)[0]
-    drawn = (draw(fit.density, _DRAWS // chunks, rng, float) - origin for _ in range(chunks))
+    origin = draw(fit.density, 1, fixed_stream(), float)[0]
+    drawn = (rows - origin for rows in _chunks(fit))
     means, variances = zip(*((rows.mean(0), rows.var(0)) for rows in drawn), strict=True)
     return origin + np.mean(means, axis=0), np.mean(variances, axis=0) + np.var(means, axis=0)
+
+
+def quantiles(fit: Fit, levels: Array) -> Array:
+    """(levels, d)"""
+    return np.mean([np.quantile(rows, levels, axis=0) for rows in _chunks(fit)], axis=0)
+
+
+def _chunks(fit: Fit) -> Iterator[Array]:
+    rng, count = fixed_stream(), math.ceil(_DRAWS * fit.density.dim / _CHUNK_CELLS)
+    return (draw(fit.density, _DRAWS // count, rng, float) for _ in range(count))

@@ -1,6 +1,7 @@
 """A fit in a host's arrays, and the hot paths, as pure functions that the host may compile."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -44,20 +45,24 @@ class PlacedFit:
     def sample(self, key: Key, batch: Shape) -> Array:
         return self.host.run(_sample, self.fit.density, key, (batch, self.fit.layout.event_shape))
 
+    def derived(self, what: str, make: Callable[[Fit], Any]) -> Any:
+        """Something that is made from the fit in NumPy, once."""
+        if what not in (known := _derived.setdefault(self.fit, {})):
+            if self.host.is_traced(self.fit.preconditioner.like):
+                raise NotImplementedError(
+                    f"The {what} cannot be read from a fit that is traced. Do that outside jit, or "
+                    "close over the fit."
+                )
+            with self.host.eagerly():
+                known[what] = make(self.to_numpy())
+        return known[what]
+
     def moments(self) -> Array:
-        """The mean and the variance, (2, *event_shape)."""
-        if self.host.is_traced(self.fit.preconditioner.like):
-            raise NotImplementedError(
-                "Moments need a fit that is not traced: take them outside jit, or close over "
-                "the fit."
-            )
-        with self.host.eagerly():
-            if self.fit not in _moments:
-                _moments[self.fit] = np.stack(moments(self.to_numpy()))
-            return self.host.to_host(_moments[self.fit].reshape(2, *self.fit.layout.event_shape))
+        """The mean and the variance, (2, d), in NumPy."""
+        return self.derived("moments", lambda fit: np.stack(moments(fit)))
 
 
-_moments: WeakKeyDictionary[Fit, Array] = WeakKeyDictionary()
+_derived: WeakKeyDictionary[Fit, dict[str, Any]] = WeakKeyDictionary()
 
 
 def log_prob_of(density: Density, value: Array, ops: ArrayOps, event_shape: Shape) -> Array:

@@ -13,7 +13,7 @@ from fboost.data.supports import read_support
 from fboost.densities.density import Density
 from fboost.densities.external import ExternalDensity
 from fboost.densities.student import StudentT
-from fboost.densities.transformed import Constrained, Warped, through
+from fboost.densities.transformed import Constrained, Warped, standard_form, through
 from fboost.fits.fit import Fit, sample_of
 from fboost.fits.wrapping import truncate, wrap
 from fboost.inference.adaptation import Problem, adapt, rough_fit
@@ -23,6 +23,7 @@ from fboost.models.draws import model_layout
 from fboost.models.structure import Structure, read_structure
 from fboost.models.targets import ModelPrior, function_target, is_log_density, model_target
 from fboost.training.em import cover
+from fboost.training.layers import box_of, boxed
 from fboost.training.preconditioning import PRECONDITIONER_ROWS
 from fboost.training.warps import warped
 from fboost.transforms.support import SupportTransform
@@ -89,12 +90,12 @@ def _layout_of(host: Host, base: Any, support: Any) -> Layout:
 
 def _defended(iterate: Iterate, start_support: SupportTransform, rng: Rng) -> Fit:
     """With a wide patch where the fit is too thin, and heavy tails as wide as the start."""
-    fit, support = iterate.fit, iterate.fit.support
+    fit, support = iterate.fit, standard_form(iterate.fit.support, iterate.fit.density).support
     thin = support.standardise(as_sample(fit.layout, iterate.draws.rows, rng, iterate.thin_weights))
     # In a funnel's neck, only a Gaussian that is warped as the fit is can be of any use.
     warps = next((part.warps for part in find(fit.density, Warped)), ())
     wide = cover(warped(thin, warps), 2, rng, blur=2.0).density()
-    patch = Constrained(support, through(warps, wide))
+    patch = Constrained(support, boxed(through(warps, wide), box_of(support), rng))
     widths = np.where(start_support.heavy, 1.0, 1.2)
     student = StudentT.from_parameters(np.zeros(support.dim), widths, start_support.heavy)
     tails = Constrained(start_support, student)

@@ -14,7 +14,7 @@ from fboost.densities.boosted import BoostedDensity
 from fboost.densities.density import Density
 from fboost.densities.external import ExternalDensity
 from fboost.densities.mixture import blend
-from fboost.densities.transformed import Truncated
+from fboost.densities.transformed import Boxed, Truncated
 from fboost.fits.bases import AUTO
 from fboost.fits.composition import robustify
 from fboost.fits.fit import Fit, sample_of
@@ -138,7 +138,7 @@ def _widened(density: Density, factor: float) -> Density:
     """With each Gaussian's covariance multiplied, which is roughly what a power does to it."""
 
     # A boosted or truncated part would no longer be normalised.
-    if find(density, BoostedDensity | Truncated):
+    if find(density, BoostedDensity | Truncated | Boxed):
         return density
     return rewrite(density, lambda node: node.widened(factor), Density)
 

@@ -82,7 +82,7 @@ _KINDS_OF_2: dict[str, tuple[str, Callable[[Node], Node]]] = {
             "whitening": {"kind": "whitening", "matrix": old["whitener"]},
         },
     ),
-    "Chart": ("support_transform", _renamed()),
+    "Chart": ("support_transform", lambda _: {"warps": []}),
     "Reals": ("real_transform", _renamed()),
     "Scalars": ("interval_transform", _intervals),
     "Simplexes": _vectors("simplex"),
@@ -93,6 +93,7 @@ _KINDS_OF_2: dict[str, tuple[str, Callable[[Node], Node]]] = {
         "sparse_autoregressive",
         lambda old: {
             "order": old["permutation"].argmax(1),
+            "keeps_order": False,
             "min_log_precision": old["widest"],
             "max_log_precision": old["narrowest"],
         },

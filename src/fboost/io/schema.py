@@ -33,7 +33,7 @@ from fboost.densities.gaussian import Gaussian, GaussianMixture, LinearGaussian
 from fboost.densities.made import MADE
 from fboost.densities.mixture import Mixture
 from fboost.densities.student import Contamination, StudentT
-from fboost.densities.transformed import Constrained, Standardised, Truncated, Vague, Warped
+from fboost.densities.transformed import Boxed, Constrained, Standardised, Truncated, Vague, Warped
 from fboost.fits.fit import Fit
 from fboost.fits.report import Report
 from fboost.transforms.autoregressive import SparseAutoregressive
@@ -95,7 +95,7 @@ SCHEMA = {
     "lower_cholesky": _kind(LowerCholesky, "shape"),
     "positive_definite": _kind(PositiveDefinite, "shape"),
 
-    "support_transform": _kind(SupportTransform, "blocks"),
+    "support_transform": _kind(SupportTransform, "blocks", "warps"),
     "real_transform": _kind(RealTransform, "scale", "centre"),
     "interval_transform": _kind(
         IntervalTransform, "scale", "centre", "limits", "bounds", "units", "periods", "knees",
@@ -112,7 +112,7 @@ SCHEMA = {
     "whitening": _kind(Whitening, matrix="whitener"),
     "sparse_autoregressive": _kind(
         SparseAutoregressive, "order", "lowest", "highest", "linear", "bias", "slopes", "offsets",
-        "weights", min_log_precision="widest", max_log_precision="narrowest",
+        "weights", "keeps_order", min_log_precision="widest", max_log_precision="narrowest",
     ),
     "sinh_arcsinh": _kind(SinhArcsinh, "slope", "offset", "power", "skew"),
     "spline": _kind(Spline, *_SPLINE),
@@ -133,6 +133,7 @@ SCHEMA = {
     "vague": _kind(Vague, "support", "inner"),
     "standardised": _kind(Standardised, "support", "outer"),
     "truncated": _kind(Truncated, "support", "whole", "log_mass"),
+    "boxed": _kind(Boxed, "inner", "box", "log_mass"),
     "external": _kind(ExternalDensity, "source", "probes", "probe_log_probs"),
     "boosted": _kind(
         BoostedDensity, "base", "radial", "classifiers", "alphas", "envelope", "ceiling",

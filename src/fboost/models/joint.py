@@ -123,7 +123,8 @@ class Slot:
 
     def mean(self) -> Array:
         """Of the site alone, without outer plates."""
-        return self.joint.layout.unflatten(self.joint.placed.moments()[0])[self.site.name]
+        means = self.joint.layout.unflatten(self.joint.placed.moments()[0])
+        return self._host.to_host(means[self.site.name])
 
     def log_prob(self, value: Array) -> Array:
         xp, value = self._host.ops.xp, self._host.as_value(value)

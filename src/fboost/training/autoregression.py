@@ -37,9 +37,16 @@ class AutoregressionFitter:
         self._size = min(sample.effective_size, _CURVE_PENALTY / (2 * _LEAST_GAIN))
         self._probes = np.stack([self._probe(column) for column in range(sample.dim)])
 
-    def fit(self, order: Array, always: bool = False) -> SparseAutoregressive | None:
-        """None if no column depends on another, unless one is `always` wanted."""
-        found = [self._fit_column(column, order[:place]) for place, column in enumerate(order)]
+    def fit(
+        self, order: Array, always: bool = False, fixed: int = 0
+    ) -> SparseAutoregressive | None:
+        """None if no column depends on another, unless one is `always` wanted.
+
+        The first `fixed` columns of the order are left as they are.
+        """
+        nothing = _Regression([CONSTANT], np.zeros(1), np.zeros(len(self._sample)))
+        found = [(nothing, nothing)] * fixed
+        found += [self._fit_column(order[at], order[:at]) for at in range(fixed, len(order))]
         if not always and all(len(part.terms) == 1 for parts in found for part in parts):
             return None
         return _assemble(self._basis, order, found)

@@ -18,7 +18,7 @@ from fboost.training.warps import MAX_WARP_ROWS, WarpFitter, column_warps, trial
 from fboost.transforms.support import SupportTransform
 
 # Independent rows, below which these have more parameters than the rows can fix.
-_MIN_WARP_ROWS, _MIN_NETWORK_ROWS = 40, 300
+MIN_WARP_ROWS, _MIN_NETWORK_ROWS = 40, 300
 _PLANE = 2  # columns, in which mixtures do all that a network can
 _MANY_COLUMNS = 20  # among which a warp will leave one or two not quite Gaussian
 _SLIGHT = 0.02  # nats a row that mixtures find there, after which a classifier would find nothing
@@ -41,7 +41,7 @@ def choose_base(data: TrainingSet, rng: Rng, tell: Progress, networks: bool = Tr
     search = ModelSearch(validation, paths, support, rng, tell)
     if plain.is_simply_gaussian():
         return search.blend(plain.candidates[:1])._replace(enough="the rows look simply Gaussian")
-    if size <= _MIN_WARP_ROWS or validation.fewest_rows < dim + 5:
+    if size <= MIN_WARP_ROWS or validation.fewest_rows < dim + 5:
         search.grow_mixtures()
         return search.best()
     tell(0, "warps")

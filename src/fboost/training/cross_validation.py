@@ -14,6 +14,7 @@ Member = TypeVar("Member")
 
 _CROSS_VALIDATE_BELOW = 1500  # independent rows, of which a held-out eighth is too noisy a test
 _FOLDS = 4  # each costs a whole fit, and three quarters of the rows choose much as all would
+_MAX_FLOOR = 0.05  # its share: any more, and where it happens to fit, no candidate would matter
 _DOUBLING = 0.04  # the total penalty at which a further part costs half its own
 # Held-out rows that happen to be few in a mode favour a part that lacks it, and so dilute it.
 # Such a part trails by the second figure in nats a row, and must gain the first over all of them.
@@ -83,7 +84,7 @@ class CrossValidation:
         weights = np.append(np.ones(len(candidates)), self._floor_weight)
         for _ in range(20):
             weights = weights * (densities @ (shares / (weights @ densities)))
-            weights[-1] = max(weights[-1], self._floor_weight)
+            weights[-1] = min(max(weights[-1], self._floor_weight), _MAX_FLOOR * weights[:-1].sum())
         weights = (weights + NEGLIGIBLE) / weights.sum()
         score = float(shares @ (np.log(weights @ densities) + peak))
         return weights[:-1] / weights[:-1].sum(), score

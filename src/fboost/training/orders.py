@@ -26,7 +26,7 @@ def along_a_tree(sample: Sample, rng: Rng) -> Array:
     return np.stack(orders)[:, totals.argmax()]
 
 
-def scales_first(sample: Sample) -> Array:
+def _scales_first(sample: Sample) -> Array:
     """Columns that set the spread of others, as a hierarchy's scales do; then coarse to fine."""
     mean, covariance = sample.moments()
     covariance += NEGLIGIBLE * np.eye(sample.dim)
@@ -48,6 +48,11 @@ def scales_first(sample: Sample) -> Array:
         pivot = covariance[order[place]]
         covariance = covariance - np.outer(pivot, pivot) / variances[order[place]]
     return np.array(order)
+
+
+def likely_orders(sample: Sample, tree: Array) -> Array:
+    given = np.arange(sample.dim)
+    return np.unique([given, given[::-1], tree, _scales_first(sample)], axis=0)
 
 
 def _pairwise_gains(sample: Sample) -> Array:

@@ -6,12 +6,13 @@ import numpy as np
 
 from fboost.core import NUMPY, Array, Layout, Sample, Site, find, fixed_stream, spans, total_dim
 from fboost.densities.density import Density, log_prob
-from fboost.densities.transformed import Constrained, Standardised, Warped
+from fboost.densities.transformed import Standardised, Warped, standard_form
+from fboost.training.autoregression import AutoregressionFitter
 from fboost.training.splines import gaussianising, sharp_columns
 from fboost.training.univariate import Univariate
 from fboost.transforms.autoregressive import SparseAutoregressive
 from fboost.transforms.preconditioner import Preconditioner
-from fboost.transforms.splines import Knees, Spline
+from fboost.transforms.splines import Spline
 from fboost.transforms.support import SupportTransform
 from fboost.transforms.transform import Warps
 
@@ -34,7 +35,7 @@ def preconditioners(
 ) -> tuple[Preconditioner, tuple[Preconditioner, ...]]:
     """For whole rows, and for each named site alone. The sample is in the user's coordinates."""
     sample, whole = sample.at_most(_MAX_ROWS, fixed_stream()), slice(0, support.dim)
-    curve = _strong_autoregression(support, sample, density)
+    curve = straightening(support, sample, density)
     crossable = {} if curve else _crossable_columns(support, sample, density)
 
     def warps(free: slice) -> Warps:
@@ -54,20 +55,24 @@ def preconditioners(
     return Preconditioner.fitted(support, warps(whole), sample, layout.event_shape), sites
 
 
-def _strong_autoregression(support: SupportTransform, sample: Sample, density: Density) -> Warps:
-    """The density's own autoregression, if that is what keeps it far from Gaussian."""
-    match density:
-        case Constrained(own, Warped(warps)) if own is support and own.dim <= _MAX_COLUMNS:
-            warps = tuple(warp for warp in warps if type(warp) is not Knees)
-        case _:
-            return ()
-    if not find(warps[:1], SparseAutoregressive) or find(warps, Spline):
+def straightening(support: SupportTransform, sample: Sample, density: Density) -> Warps:
+    """An autoregression like the density's own, if that is what keeps it far from Gaussian."""
+    own = standard_form(support, density).support
+    chains = [own.warps[:-1], *(one.warps for one in find(density, Warped))]
+    chain = next((warps for warps in chains if find(warps, SparseAutoregressive)), ())
+    if not chain or support.dim > _MAX_COLUMNS or any(type(warp) is Spline for warp in chain):
         return ()
-    standard = support.standardise(sample).without_outliers()
-    rows, log_jacobian = warps[0].forward(NUMPY, standard.rows)
+    warp, standard = (
+        find(chain, SparseAutoregressive)[0],
+        support.standardise(sample).without_outliers(),
+    )
+    if own.blocks is not support.blocks or (own.warps and chain is not chains[0]):
+        some = standard.at_most(PRECONDITIONER_ROWS, fixed_stream())
+        warp = AutoregressionFitter(some, sweeps=3).fit(warp.order, always=True)
+    rows, log_jacobian = warp.forward(NUMPY, standard.rows)
     both = standard, replace(standard, rows=rows)
     before, after = (np.linalg.slogdet(one.moments()[1])[1] / 2 for one in both)
-    return warps[:1] if before - after + standard.shares @ log_jacobian > _STRONG else ()
+    return (warp,) if before - after + standard.shares @ log_jacobian > _STRONG else ()
 
 
 def _crossable_columns(

@@ -106,7 +106,7 @@ class ModelSearch:
         name = " and ".join(f"{count} {kind}{'s' * (count > 1)}" for count, kind in counts if count)
         name = "Gaussian" if name == "1 Gaussian" else name
         body = assemble(validation.held[:0], self._rng)
-        share = tail_share(validation, chosen, weights, body)
+        share = tail_share(validation, chosen, weights, body, self._support.warps)
         tails = TailFitter(self._support, validation.train + validation.held, share)
 
         def complete(rng: Rng) -> Density:

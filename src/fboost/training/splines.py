@@ -22,7 +22,7 @@ _SHARP = 5.0  # a ratio of densities that no Gaussian or skewed column shows
 
 def gaussianising(mixtures: dict[int, Univariate], dim: int) -> Spline:
     """Takes each of these columns from its mixture to a standard normal."""
-    return Spline.through({at: _knots(*_tabulate(one)) for at, one in mixtures.items()}, dim)
+    return Spline.through({at: select_knots(*_tabulate(one)) for at, one in mixtures.items()}, dim)
 
 
 def calibrated(density: Density, rng: Rng) -> Density:
@@ -61,7 +61,9 @@ def _slipped(columns: Array, spline: Spline) -> dict[int, tuple[Array, Array, Ar
         column = Column(sample, columns[index])
         points, scores, log_slopes, tolerance = _tabulate(fit_univariate(column, False).mixture)
         kept = np.unique(scores.astype(np.float32), return_index=True)[1]
-        found[int(index)] = _knots(scores[kept], points[kept], -log_slopes[kept], tolerance[kept])
+        found[int(index)] = select_knots(
+            scores[kept], points[kept], -log_slopes[kept], tolerance[kept]
+        )
     return found
 
 
@@ -83,12 +85,12 @@ def _tabulate(mixture: Univariate) -> tuple[Array, Array, Array, Array]:
     return points, scores, log_slopes, _TOLERANCE * (1 + (depth / 3) ** 4)
 
 
-def _knots(
-    points: Array, images: Array, log_slopes: Array, tolerance: Array
+def select_knots(
+    points: Array, images: Array, log_slopes: Array, tolerance: Array, most: int = _MAX_KNOTS
 ) -> tuple[Array, Array, Array]:
     """A few of the points, with the images and log-slopes of a spline that follows them all."""
     kept = [0, len(points) - 1]
-    while len(kept) < _MAX_KNOTS:
+    while len(kept) < most:
         errors = np.abs(np.interp(points, points[kept], log_slopes[kept]) - log_slopes) / tolerance
         if errors.max() < 1:
             break

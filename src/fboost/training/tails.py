@@ -1,6 +1,7 @@
 """Tails that follow the draws: heavy only where those allow it, and never far past their range."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from fboost.training.splines import calibrated
 from fboost.transforms.autoregressive import SparseAutoregressive
 from fboost.transforms.splines import Knees, Spline
 from fboost.transforms.support import SupportTransform
+from fboost.transforms.transform import Warps
 
 _WIDTH = 0.8  # of the Student-t whose bulk is most like a Gaussian's
 _SHARES = np.geomspace(1e-5, 1, 21)  # down to one outlier in the most rows that are looked at
@@ -40,7 +42,11 @@ def contaminated(
 
 
 def tail_share(
-    validation: CrossValidation, chosen: Sequence[Candidate[Any]], weights: Array, body: Density
+    validation: CrossValidation,
+    chosen: Sequence[Candidate[Any]],
+    weights: Array,
+    body: Density,
+    before: Warps,
 ) -> float:
     """The share of Student-t's that a blend needs, by rows that it has and has not seen."""
 
@@ -52,7 +58,7 @@ def tail_share(
 
     ratios = blended([validation.scores(list(map(heavy, one.densities))) for one in chosen])
     share = _best_share(validation.unseen, ratios - blended([one.scores for one in chosen]))
-    if any(map(_extrapolates, find(body, SparseAutoregressive))):
+    if any(map(_extrapolates, find((*before, body), SparseAutoregressive))):
         share = max(share, float(_SHARES[0]))
     if len(validation.folds) > 1:
         return share
@@ -94,7 +100,9 @@ class TailFitter:
     """Gives a body its share of heavy tails, and holds its draws near the range of these rows."""
 
     def __init__(self, support: SupportTransform, sample: Sample, share: float) -> None:
-        self._support, self._sample, self._share = support, sample, share
+        # Tails are judged column by column, so without any autoregression before the margins.
+        self._support = replace(support, warps=support.warps[-1:])
+        self._sample, self._share = sample, share
         self._ends = np.stack([sample.rows.min(0), sample.rows.max(0)]).astype(float)
 
     def added(self, body: Density) -> Density:

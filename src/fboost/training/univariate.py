@@ -77,7 +77,7 @@ class Column:
     def __init__(self, sample: Sample, values: Array) -> None:
         order = np.argsort(values)
         self.values, self.shares = values[order].astype(float), sample.shares[order]
-        self.size, self._redundancy = sample.effective_size, sample.redundancy
+        self.size, self.redundancy = sample.effective_size, sample.redundancy
         self._below = np.append(0, np.cumsum(self.shares))
         self._squares_below = np.append(0, np.cumsum(self.shares**2))
 
@@ -104,7 +104,7 @@ class Column:
         means = np.add.reduceat(self.shares * self.values, edges[:-1]) / shares
         squares = (self.values - np.repeat(means, np.diff(edges))) ** 2
         variances = np.add.reduceat(self.shares * squares, edges[:-1]) / shares
-        grains = np.diff(self._squares_below[edges]) / shares * self._redundancy
+        grains = np.diff(self._squares_below[edges]) / shares * self.redundancy
         return Bins(shares, means, variances, np.maximum(grains, 1 / self.size))
 
     def scan(
@@ -128,7 +128,7 @@ class Column:
         nats = seen * np.log(seen / expected) + (1 - seen) * np.log((1 - seen) / (1 - expected))
         # A window's own weights say how many rows it is worth.
         squares = self._squares_below[high] - self._squares_below[low]
-        nats *= np.minimum(seen / (squares + TINY) / self._redundancy, self.size)
+        nats *= np.minimum(seen / (squares + TINY) / self.redundancy, self.size)
         best = (nats := nats * (seen >= contrast * expected)).argmax()
         return float(nats[best]), slice(low[best], high[best] + 1), (seen - expected)[best]
 

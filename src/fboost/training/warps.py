@@ -9,7 +9,7 @@ from fboost.densities.density import log_prob
 from fboost.densities.gaussian import Gaussian
 from fboost.densities.transformed import through
 from fboost.training.autoregression import AutoregressionFitter
-from fboost.training.orders import scales_first
+from fboost.training.orders import likely_orders
 from fboost.training.sinh_arcsinh import SinhArcsinhFit, fit_sinh_arcsinh, joint_sinh_arcsinh
 from fboost.training.splines import gaussianising, is_sharp, sharp_columns
 from fboost.training.univariate import SCAN_LIMIT, Column, Univariate, fit_univariate
@@ -17,7 +17,7 @@ from fboost.transforms.transform import Transform, Warps, forward_all
 
 _TRIAL_ROWS = 1500  # enough to rank orders of the columns, each of which costs a fit
 MAX_WARP_ROWS = 20_000  # past which a warp's few parameters gain nothing
-_MAX_CELLS = 1_500_000  # rows times columns, of which a fit holds 25 copies
+MAX_WARP_CELLS = 1_500_000  # rows times columns, of which a fit holds 25 copies
 _HEAVY_POWER = 0.8  # of a sinh-arcsinh, below which the tails may be polynomial
 _DOUBT = 0.1  # nats a row, within which the trial rows cannot say which warp should go first
 _SPLINE_GAIN = 0.005  # nats a row over a sinh-arcsinh, which extrapolates better and is cheaper
@@ -42,27 +42,26 @@ class WarpFitter:
     """
 
     def __init__(self, sample: Sample, heavy: Array, tree: Array, rng: Rng) -> None:
-        """The columns take the best of the given order, its reverse, `tree` and one more guess."""
+        """The columns take the best of several orders, of which `tree` is one."""
         self._heavy = heavy
         self._regresses: bool | None = None
-        some, given = trial_rows(sample, rng), np.arange(sample.dim)
-        orders = np.unique([given, given[::-1], tree, scales_first(some)], axis=0)
+        orders = likely_orders(some := trial_rows(sample, rng), tree)
         fitter = AutoregressionFitter(some, sweeps=2)
-        trials = [_as_warps(fitter.fit(order)) for order in orders]
-        scores = [self._score(some, autoregression, None) for autoregression in trials]
+        trials = [as_warps(fitter.fit(order)) for order in orders]
+        scores = [trial_score(some, autoregression) for autoregression in trials]
         best = int(np.argmax(scores))
         self._order, self._splined = orders[best], []
         inliers = sample.without_outliers().at_most(MAX_WARP_ROWS, rng)
         if not (sharp := sharp_columns(inliers)):
             return
         # An autoregression would smear a spike, but a spline would put a kink in a smooth curve.
-        splines = _as_warps(gaussianising(sharp, sample.dim))
+        splines = as_warps(gaussianising(sharp, sample.dim))
         fitter = AutoregressionFitter(warped(some, splines), sweeps=2)
-        autoregression = _as_warps(fitter.fit(self._order))
-        lead = self._score(some, splines + autoregression, None) - scores[best]
+        autoregression = as_warps(fitter.fit(self._order))
+        lead = trial_score(some, splines + autoregression) - scores[best]
         if lead > -_DOUBT:
             heavy = self._heavy_after(bool(trials[best]))
-            lead += scores[best] - self._score(some, trials[best], heavy)
+            lead += scores[best] - trial_score(some, trials[best], heavy)
         if lead > _DOUBT:
             self._splined = list(sharp)
         elif lead > -_DOUBT:
@@ -73,27 +72,20 @@ class WarpFitter:
 
     def __call__(self, sample: Sample, rng: Rng) -> Warps:
         """The first call decides on an autoregression, so that all order the columns alike."""
-        some = sample.at_most(min(MAX_WARP_ROWS, _MAX_CELLS // sample.dim), rng)
+        some = sample.at_most(min(MAX_WARP_ROWS, MAX_WARP_CELLS // sample.dim), rng)
         inliers = sample.without_outliers().at_most(MAX_WARP_ROWS, rng)
         columns = {at: Column(inliers, inliers.rows[:, at]) for at in self._splined}
         mixtures = {at: fit_univariate(one, self._heavy[at]).mixture for at, one in columns.items()}
-        warps = _as_warps(gaussianising(mixtures, sample.dim) if mixtures else None)
+        warps = as_warps(gaussianising(mixtures, sample.dim) if mixtures else None)
         if self._regresses is not False:
             fitter = AutoregressionFitter(warped(some, warps), sweeps=3)
-            found = _as_warps(fitter.fit(self._order, always=bool(self._regresses)))
+            found = as_warps(fitter.fit(self._order, always=bool(self._regresses)))
             warps, self._regresses = warps + found, bool(found)
         rest = warped(sample.at_most(MAX_WARP_ROWS, rng), warps)
         return warps + column_warps(rest, self._heavy_after(bool(self._regresses)))
 
     def _heavy_after(self, autoregression: bool) -> Array:
         return self._heavy[self._order] if autoregression else self._heavy
-
-    @staticmethod
-    def _score(sample: Sample, warps: Warps, heavy: Array | None) -> float:
-        warps += column_warps(warped(sample, warps), heavy)
-        mean, covariance = warped(sample, warps).without_outliers().moments()
-        normal = Gaussian.from_moments(mean, _less_chance(covariance, sample.effective_size))
-        return sample.shares @ log_prob(through(warps, normal), sample.rows).clip(-100 * sample.dim)
 
 
 def _less_chance(covariance: Array, size: float) -> Array:
@@ -102,6 +94,14 @@ def _less_chance(covariance: Array, size: float) -> Array:
     observed = (covariance**2 / variances / variances[:, None]).sum() - dim
     kept = max(0.0, 1 - dim * (dim - 1) / size / max(observed, TINY))
     return kept * covariance + (1 - kept + NEGLIGIBLE) * np.diag(variances)
+
+
+def trial_score(sample: Sample, warps: Warps, heavy: Array | None = None) -> float:
+    """The likelihood of a row, under these warps, then each column's own, then a Gaussian."""
+    warps += column_warps(warped(sample, warps), heavy)
+    mean, covariance = warped(sample, warps).without_outliers().moments()
+    normal = Gaussian.from_moments(mean, _less_chance(covariance, sample.effective_size))
+    return sample.shares @ log_prob(through(warps, normal), sample.rows).clip(-100 * sample.dim)
 
 
 def column_warps(sample: Sample, heavy: Array | None) -> Warps:
@@ -113,7 +113,7 @@ def column_warps(sample: Sample, heavy: Array | None) -> Warps:
         if heavy is not None and (mixture := _better_than(smooth[-1], column, heavy[index])):
             smooth[-1], mixtures[index] = SinhArcsinhFit(), mixture
     spline = gaussianising(mixtures, sample.dim) if mixtures else None
-    return _as_warps(spline) + _as_warps(joint_sinh_arcsinh(smooth))
+    return as_warps(spline) + as_warps(joint_sinh_arcsinh(smooth))
 
 
 def _better_than(smooth: SinhArcsinhFit, column: Column, heavy: bool) -> Univariate | None:
@@ -127,5 +127,5 @@ def _better_than(smooth: SinhArcsinhFit, column: Column, heavy: bool) -> Univari
     return mixture if gains and pays and not mixture.is_gaussian else None
 
 
-def _as_warps(warp: Transform | None) -> Warps:
+def as_warps(warp: Transform | None) -> Warps:
     return (to_float32(warp),) if warp else ()

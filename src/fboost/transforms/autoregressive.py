@@ -28,6 +28,7 @@ class SparseAutoregressive(Transform):
     widest: Array  # (d, 1): the least logarithm of each precision
     narrowest: Array
     most_terms: int  # that any one column uses
+    keeps_order: bool = False  # whether its result is put back in the order of its input
 
     @classmethod
     def from_parameters(cls, order: Array, weights: Array, **others: Array) -> Self:
@@ -45,11 +46,13 @@ class SparseAutoregressive(Transform):
         shift, log_precision = _conditionals(ops, seen, *parameters)
         log_precision = ops.clip(log_precision, self.widest, self.narrowest)
         warped = (ordered - shift) * ops.xp.exp(log_precision)
-        return ops.clip(warped, -FAR, FAR).T, log_precision.sum(0)
+        warped = ops.clip(warped, -FAR, FAR).T
+        return warped @ self.permutation if self.keeps_order else warped, log_precision.sum(0)
 
     def inverse(self, ops: ArrayOps, rows: Array) -> tuple[Array, Array]:
         """Column by column, with only the terms that each one uses."""
         xp, columns, dim, terms = ops.xp, rows.T, rows.shape[1], self.weights.shape[1]
+        columns = self.permutation @ columns if self.keeps_order else columns
         stacked = self.linear, self.bias, self.weights
         linear, bias, weights = (array.reshape(2, dim, -1).swapaxes(0, 1) for array in stacked)
         used = xp.argsort(-xp.abs(weights).sum(1), axis=1)[:, : self.most_terms]

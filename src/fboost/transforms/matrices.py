@@ -9,7 +9,7 @@ from abc import abstractmethod
 import numpy as np
 
 from fboost.core import Array, ArrayOps
-from fboost.transforms.scalars import log_limit
+from fboost.transforms.scalars import Links, log_limit
 from fboost.transforms.vectors import (
     TOLERANCE,
     VectorTransform,
@@ -29,6 +29,19 @@ class CorrCholeskyTransform(VectorTransform):
 
     def _lower(self) -> list[int]:
         return np.flatnonzero(np.tri(self.constraint.shape[0], k=-1)).tolist()
+
+    @property
+    def links(self) -> Links:
+        """Any deviations come first. Twice a correlation's atanh is its logit."""
+        own = self.constraint.dim
+        partial = np.arange(self.dim) % own >= own - len(self._lower())
+        return Links(
+            self.scale * (1 + partial),
+            2 * partial * self.centre,
+            np.ones(self.dim),
+            partial,
+            0 * partial,
+        )
 
     def _contains(self, ops: ArrayOps, vectors: Array) -> Array:
         xp, matrices = ops.xp, self._square(vectors)

@@ -3,16 +3,31 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from fboost.core import FAR, TINY, Array, ArrayOps, Constraint, Sample
+from fboost.core import FAR, NEGLIGIBLE, TINY, Array, ArrayOps, Constraint, Sample
 from fboost.transforms.transform import Transform
 
 _LARGEST = float(np.finfo(np.float32).max)
 _ARCS = 64  # of a circle: enough to find the gap between two modes, with many rows in each
+_CROWD = 8  # rows, which are the fewest that count as a point mass
 _NO_KNEE = 1e4  # a logarithm that no gap reaches
+
+
+class Links(NamedTuple):
+    """For each standardised coordinate u, the link v = slope u + offset.
+
+    With one bound, v is the logarithm of the gap to it, or minus that; with two it is the logit.
+    So a density that is finite at a bound has a tail that falls as exp(-|v|).
+    """
+
+    slope: Array
+    offset: Array
+    lower: Array  # whether a bound lies at minus infinity
+    upper: Array
+    periodic: Array
 
 
 class Block(Transform):
@@ -32,6 +47,10 @@ class Block(Transform):
     @property
     def size(self) -> int:
         return self.dim
+
+    @property
+    def links(self) -> Links:
+        return Links(self.scale, *np.zeros((4, self.dim)))
 
     @property
     def heavy(self) -> Array:
@@ -130,7 +149,7 @@ class IntervalTransform(Block):
             units,
             centre=centre,
             limits=limits.clip(-_LARGEST, _LARGEST),
-            rims=gaps.min(1, keepdims=True),
+            rims=_rims(gaps),
             periods=periods if periods.any() else None,
             knees=_knees(Sample.independent(free * signs.sum(0), sample.weights), scale),
         )
@@ -138,6 +157,13 @@ class IntervalTransform(Block):
     @property
     def bounds(self) -> Array:
         return np.where(self.signs == 0, [[[-np.inf]], [[np.inf]]], self.edges)
+
+    @property
+    def links(self) -> Links:
+        lower, upper = self.signs[:, 0] != 0
+        offset = lower * upper * np.log(self.units[0, 0] / self.units[1, 0])
+        periodic = 0 * offset if self.periods is None else self.periods > 0
+        return Links(self.scale, offset, lower, upper, periodic)
 
     @property
     def heavy(self) -> Array:
@@ -191,6 +217,14 @@ def _sides(bounds: Array) -> tuple[Array, Array, Array]:
     """Which bounds exist, the direction that leads inward from each, and its place."""
     bounded = np.isfinite(bounds)
     return bounded, bounded * np.array([[[1.0]], [[-1.0]]]), np.where(bounded, bounds, 0)
+
+
+def _rims(gaps: Array) -> Array:
+    """The least gap where rows crowd at the bound, as a point mass does, and else next to none."""
+    ordered, count = np.sort(gaps, axis=1), gaps.shape[1]
+    few = min(_CROWD, count)
+    crowded = ordered[:, few - 1] * count / few < ordered[:, -1]
+    return np.where(crowded | (ordered[:, 0] == ordered[:, -1]), ordered[:, 0], NEGLIGIBLE)[:, None]
 
 
 def _knees(log_gaps: Sample, scale: Array) -> Array | None:

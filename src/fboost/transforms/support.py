@@ -32,8 +32,8 @@ from fboost.transforms.matrices import (
     LowerCholeskyTransform,
     PositiveDefiniteTransform,
 )
-from fboost.transforms.scalars import Block, IntervalTransform, RealTransform
-from fboost.transforms.transform import Transform
+from fboost.transforms.scalars import Block, IntervalTransform, Links, RealTransform
+from fboost.transforms.transform import Transform, Warps, forward_all, inverse_all
 from fboost.transforms.vectors import (
     OrderedTransform,
     PositiveOrderedTransform,
@@ -58,6 +58,8 @@ class SupportTransform(Transform):
     """Adjacent columns of one kind share a block, so that they take one pass."""
 
     blocks: tuple[Block, ...]
+    # After them; the last may take a bound to a finite value, so only a density's support has any.
+    warps: Warps = ()
 
     @classmethod
     def fitted(cls, constraints: Sequence[Constraint], sample: Sample) -> Self:
@@ -92,6 +94,10 @@ class SupportTransform(Transform):
     def heavy(self) -> Array:
         return np.concatenate([block.heavy for block in self.blocks])
 
+    @property
+    def links(self) -> Links:
+        return Links(*np.hstack([block.links for block in self.blocks]))
+
     def unbounded_columns(self) -> tuple[Array, Array]:
         """Where the columns that can be infinite stand, in standardised and in flat rows."""
         flat = [np.pad(block.unbounded, (0, block.size - block.dim)) for block in self.blocks]
@@ -99,12 +105,16 @@ class SupportTransform(Transform):
         return np.flatnonzero(np.concatenate(free)), np.flatnonzero(np.concatenate(flat))
 
     def forward(self, ops: ArrayOps, rows: Array) -> tuple[Array, Array]:
+        if self.warps:
+            return forward_all(ops, (SupportTransform(self.blocks), *self.warps), rows)
         if len(self.blocks) == 1:
             return self.blocks[0].forward(ops, rows)
         pieces = zip(self.blocks, spans(block.size for block in self.blocks), strict=True)
         return _side_by_side(ops, [block.forward(ops, rows[:, span]) for block, span in pieces])
 
     def inverse(self, ops: ArrayOps, rows: Array) -> tuple[Array, Array]:
+        if self.warps:
+            return inverse_all(ops, (SupportTransform(self.blocks), *self.warps), rows)
         if len(self.blocks) == 1:
             return self.blocks[0].inverse(ops, rows)
         pieces = zip(self.blocks, spans(block.dim for block in self.blocks), strict=True)

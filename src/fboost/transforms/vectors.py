@@ -15,7 +15,7 @@ import numpy as np
 from scipy.linalg import helmert
 
 from fboost.core import FAR, NUMPY, Array, ArrayOps, Constraint, Sample
-from fboost.transforms.scalars import Block, log_limit
+from fboost.transforms.scalars import Block, Links, log_limit
 
 # Of a sum that should be one; wide enough for draws written with six digits.
 TOLERANCE = 1e-4
@@ -87,6 +87,12 @@ class SimplexTransform(VectorTransform):
     def _contains(self, ops: ArrayOps, vectors: Array) -> Array:
         return (vectors >= 0).all(-1) & (ops.xp.abs(vectors.sum(-1) - 1) < TOLERANCE)
 
+    @property
+    def links(self) -> Links:
+        return super().links._replace(
+            offset=self.centre, lower=np.ones(self.dim), upper=np.ones(self.dim)
+        )
+
     def _free(self, ops: ArrayOps, vectors: Array) -> tuple[Array, Array]:
         vectors = positive(ops, vectors)
         logs = ops.xp.log(vectors)
@@ -105,6 +111,11 @@ class OrderedTransform(VectorTransform):
 
     def _contains(self, ops: ArrayOps, vectors: Array) -> Array:
         return (vectors[..., 1:] >= vectors[..., :-1]).all(-1)
+
+    @property
+    def links(self) -> Links:
+        steps = np.arange(self.dim) % self.constraint.dim > 0
+        return super().links._replace(lower=steps | (self.constraint.low == 0))
 
     def _free(self, ops: ArrayOps, vectors: Array) -> tuple[Array, Array]:
         logs = ops.xp.log(positive(ops, vectors[..., 1:] - vectors[..., :-1]))

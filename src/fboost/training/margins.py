@@ -1,0 +1,141 @@
+"""Splines that give bounded columns the power of the gap that their rows show.
+
+Each takes its column from that power law to a standard normal. It takes each bound to a finite
+normal score, and so leaves a layer of the normal's tail unused. A density of the scores is positive
+and finite there, whatever it is made of, and so the power is exact.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+from scipy.special import ndtr, ndtri
+
+from fboost.core import EXP_LIMIT, Array, Rng, Sample
+from fboost.densities.density import LOG_SQRT_2PI
+from fboost.training.autoregression import AutoregressionFitter
+from fboost.training.base import MIN_WARP_ROWS
+from fboost.training.layers import BOX_DEPTH
+from fboost.training.normality import looks_gaussian
+from fboost.training.orders import along_a_tree, likely_orders
+from fboost.training.power_laws import PowerLaw, fit_power_law
+from fboost.training.splines import is_sharp, select_knots
+from fboost.training.univariate import Column
+from fboost.training.warps import MAX_WARP_CELLS, as_warps, trial_rows, trial_score, warped
+from fboost.transforms.splines import Spline
+from fboost.transforms.support import SupportTransform
+from fboost.transforms.transform import Warps
+
+# The normal's mass in one layer, and in all. A thicker layer keeps the map nearer to a straight
+# line, but the sampler must reject whatever lands in it, and its rows count twice.
+_LAYER, _ALL_LAYERS = 0.1, 0.3
+_CLEAR_LEAD = 0.015  # nats a row, which is three terms of an autoregression on the trial rows
+_EMPTY_LAYER = 1e-16  # where the density vanishes: no draw lands in it, so none is rejected
+_KNOTS, _TOLERANCE = 128, 3e-4  # of the log-slope: a coarser one would ripple a flat density
+_REACH = 6.0  # the normal score past which a spline is straight: one draw in a billion
+
+
+class _Margin(NamedTuple):
+    law: PowerLaw
+    layers: Array  # (2,): the normal's mass below the lower bound, and above the upper
+
+    def scores(self) -> Array:
+        below, above = self.layers[:, None] + (1 - self.layers.sum()) * np.stack(self.law.masses())
+        return np.where(below < above, ndtri(below), -ndtri(above))
+
+
+def with_margins(
+    support: SupportTransform, sample: Sample, rng: Rng, layers: bool = True
+) -> SupportTransform:
+    """From standardised rows. Without `layers` it is still a bijection onto all real rows."""
+    links = support.links
+    signs = np.where(links.upper > links.lower, -1, 1)  # so that a lone bound lies below
+    slopes, offsets, margins = signs * links.slope, signs * links.offset, {}
+    for at in np.flatnonzero(links.lower + links.upper).tolist():
+        column = Column(sample, sample.rows[:, at] * slopes[at] + offsets[at])
+        if found := fit_power_law(
+            column, bool(links.lower[at] * links.upper[at]), bool(links.periodic[at])
+        ):
+            margins[at] = _Margin(found[0], _layers(column, *found))
+    if not margins:
+        return support
+    total = sum(margin.layers.sum() for margin in margins.values())
+    shrink = layers * _ALL_LAYERS / max(total, _ALL_LAYERS)
+    maps = {
+        at: _knots(_Margin(law, own * shrink), slopes[at], offsets[at])
+        for at, (law, own) in margins.items()
+    }
+    dense = {at: maps[at] for at, margin in margins.items() if margin.layers.max() > _EMPTY_LAYER}
+    return replace(support, warps=_best_warps(maps, dense, sample, rng))
+
+
+def _best_warps(maps: dict[int, Any], dense: dict[int, Any], sample: Sample, rng: Rng) -> Warps:
+    """All the margins, unless other columns are plainly simpler in terms of the links.
+
+    So they are in a funnel, whose width follows the logarithm of its scale all the way down. Then
+    only the columns with density at a bound keep theirs, after an autoregression on the links.
+    """
+    dim, fixed, everything = sample.dim, len(dense), (Spline.through(maps, sample.dim),)
+    if fixed == dim or dim == 1 or sample.effective_size < max(MIN_WARP_ROWS, dim + 5):
+        return everything
+    some, fewer = trial_rows(sample, rng), as_warps(Spline.through(dense, dim) if dense else None)
+    if not dense and looks_gaussian(warped(sample, everything)):
+        return everything
+
+    def regression(fitter: AutoregressionFitter, order: Array) -> Warps:
+        return (replace(fitter.fit(order, True, fixed), keeps_order=True),)  # type: ignore[type-var,return-value]
+
+    orders = likely_orders(some, along_a_tree(some, rng))
+    orders = np.unique([sorted(order, key=lambda at: at not in dense) for order in orders], axis=0)
+    linked = AutoregressionFitter(some, sweeps=2)
+    scores = [trial_score(some, regression(linked, order) + fewer) for order in orders]
+    order = orders[np.argmax(scores)]
+    after = regression(AutoregressionFitter(warped(some, everything), sweeps=2), order)
+    if max(scores) < trial_score(some, everything + after) + _CLEAR_LEAD:
+        return everything
+    if not dense:
+        return ()
+    inliers = sample.without_outliers().at_most(MAX_WARP_CELLS // dim, rng)
+    warps = regression(AutoregressionFitter(inliers, sweeps=3), order) + fewer
+    # An autoregression would smear a spike, or separate modes, for every later stage.
+    return everything if is_sharp(warped(inliers, warps)).any() else warps
+
+
+def _layers(column: Column, law: PowerLaw, shown: list[bool]) -> Array:
+    """About the mass that a smooth density would have past each bound, were it not there."""
+    log_gap = special.log_expit if len(shown) == 2 else lambda v: v
+    gaps, layers = np.exp(log_gap(column.values)), np.zeros(2)
+    spread = Sample.independent(gaps[:, None], column.shares).spread()[0]
+    for index, (power, known) in enumerate(zip(law.powers, shown, strict=True)):
+        side = 1 - 2 * index
+        log_height = law.log_density[-index] - log_gap(side * law.points[-index])
+        if known and power <= 1:
+            natural = 0.5 * spread * np.exp(min(log_height, EXP_LIMIT))
+            # Where the law misfits, the layer must not reach past its share of the rows.
+            edge = column.quantiles(abs(index - _LAYER))
+            layers[index] = min(natural, _LAYER, np.interp(edge, law.points, law.masses()[index]))
+        layers[index] = max(layers[index], _EMPTY_LAYER)
+    return layers
+
+
+def _knots(margin: _Margin, slope: float, offset: float) -> tuple[Array, Array, Array]:
+    """In the standardised coordinate, from which the link has this slope and offset."""
+    (law, layers), scores = margin, margin.scores()
+    log_slopes = law.log_density + np.log1p(-layers.sum()) + 0.5 * scores**2 + LOG_SQRT_2PI
+    # So far into a layer's side, the log-slope is a straight line to within the tolerance.
+    least = np.where(layers > 0, _TOLERANCE * layers, ndtr(-_REACH))
+    kept = (np.stack(law.masses()) > least[:, None]).all(0)
+    points, scores, log_slopes = law.points[kept], scores[kept], log_slopes[kept]
+    tolerance = _TOLERANCE * (1 + np.minimum(scores**2 / 4, 3) ** 2)
+    table = np.stack(select_knots(points, scores, log_slopes, tolerance, _KNOTS))
+    for index in np.flatnonzero(layers):
+        side, power, (point, score, log_slope) = 2 * index - 1, law.powers[index], table[:, -index]
+        last = (
+            point + side * BOX_DEPTH / power,
+            score + side * np.exp(log_slope) / power,
+            log_slope - BOX_DEPTH,
+        )
+        table = np.insert(table, index * table.shape[1], last, axis=1)
+    points, scores, log_slopes = table[:, :: int(np.sign(slope))]
+    return (points - offset) / slope, np.sign(slope) * scores, log_slopes + np.log(abs(slope))
