@@ -1,5 +1,6 @@
 """Fitting a sparse autoregression: each column's location and scale, on the columns before it."""
 
+from dataclasses import replace
 from itertools import combinations, product
 from typing import NamedTuple
 
@@ -37,19 +38,20 @@ class AutoregressionFitter:
         self._size = min(sample.effective_size, _CURVE_PENALTY / (2 * _LEAST_GAIN))
         self._probes = np.stack([self._probe(column) for column in range(sample.dim)])
 
-    def fit(
-        self, order: Array, always: bool = False, fixed: int = 0
-    ) -> SparseAutoregressive | None:
-        """None if no column depends on another, unless one is `always` wanted.
-
-        The first `fixed` columns of the order are left as they are.
-        """
-        nothing = _Regression([CONSTANT], np.zeros(1), np.zeros(len(self._sample)))
-        found = [(nothing, nothing)] * fixed
-        found += [self._fit_column(order[at], order[:at]) for at in range(fixed, len(order))]
+    def fit(self, order: Array, always: bool = False) -> SparseAutoregressive | None:
+        """None if no column depends on another, unless one is `always` wanted."""
+        found = [self._fit_column(column, order[:place]) for place, column in enumerate(order)]
         if not always and all(len(part.terms) == 1 for parts in found for part in parts):
             return None
         return _assemble(self._basis, order, found)
+
+    def fit_lines(self, order: Array, fixed: int) -> SparseAutoregressive:
+        """With no curves, with the columns kept in place, and the first `fixed` of the order as
+        they are. Only those set the others' scales, so it bends nothing else."""
+        nothing = _Regression([CONSTANT], np.zeros(1), np.zeros(len(self._sample)))
+        found = [(nothing, nothing)] * fixed
+        found += [self._fit_column(order[at], order[:at], fixed) for at in range(fixed, len(order))]
+        return replace(_assemble(self._basis, order, found), keeps_order=True)
 
     def _probe(self, column: int) -> Array:
         """The column's own terms, centred and of unit length, to screen it as a parent."""
@@ -60,7 +62,9 @@ class AutoregressionFitter:
         values = (values - (values @ self._shares)[:, None]) * np.sqrt(self._shares)
         return (values / (np.linalg.norm(values, axis=1, keepdims=True) + TINY)).astype("f4")
 
-    def _fit_column(self, column: int, parents: Array) -> tuple[_Regression, _Regression]:
+    def _fit_column(
+        self, column: int, parents: Array, fixed: int = 0
+    ) -> tuple[_Regression, _Regression]:
         target, shares = self._sample.rows[:, column].astype(float), self._shares
         shift = scale = _Regression([CONSTANT], np.zeros(1), np.zeros_like(target))
         weights, interest = self._first_weights, np.zeros(len(parents))
@@ -68,7 +72,8 @@ class AutoregressionFitter:
             deviates = (target - shift.fitted) * np.exp(-scale.fitted.clip(-30, 30))
             interest = np.maximum(interest, self._interest(deviates)[parents])
             terms = _candidates(parents, parents[np.argsort(-interest)], crossed=sweep > 0)
-            values = self._basis.values(terms)
+            terms = terms[: 1 + len(parents)] if fixed else terms
+            values, scales = self._basis.values(terms), slice(1 + fixed if fixed else None)
             chosen = self._choose(terms, values, target, weights, _LINE_PENALTY)
             shift = self._regress(chosen, target, weights)
             log_scales = (
@@ -76,7 +81,8 @@ class AutoregressionFitter:
                 if sweep
                 else residuals.first_log_scales(target - shift.fitted)
             )
-            scale = self._regress(self._choose_scale(terms, values, log_scales), log_scales, shares)
+            chosen = self._choose_scale(terms[scales], values[scales], log_scales)
+            scale = self._regress(chosen, log_scales, shares)
             for _ in range(2):
                 weights = shares * residuals.location_weights(target - shift.fitted, scale.fitted)
                 shift = self._regress(shift.terms, target, weights)

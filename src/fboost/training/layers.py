@@ -19,6 +19,7 @@ BOX_DEPTH = 700.0  # the fall of a margin's log-slope to its bound, past any gap
 _UNREACHED = 8.0  # a normal score that no draw passes
 _NEAREST = 0.2  # of the rows, which show how the other columns move along a bound's column
 _SIGNIFICANT = 3.0  # standard errors of such a trend, or chance ones would blur every layer
+_EXPLAINED = 0.05  # of a column's variance there; a slighter shift would only break thin ridges
 _ROUGH_DRAWS = 8192  # for a mass that only shifts a classifier's feature
 # The error of the log-mass: at the most, as for log Z, and where these cells of draws allow.
 _LOG_MASS_SE, _BEST_SE, _CHEAP_CELLS = 0.002, 0.0005, 500_000
@@ -56,8 +57,7 @@ def across_layers(train: Sample, held: Sample, box: Array) -> tuple[Sample, Samp
         reflected = rows[near] + slopes * (new - old) - curvatures * old**2
         rows = np.vstack([rows, reflected], dtype=rows.dtype)
         origins = np.append(origins, origins[near])
-    # Copies that go on to have copies are like uneven weights, which tests of shape feel more.
-    redundancy = real.redundancy * float(np.bincount(origins)[origins].mean()) ** 1.25
+    redundancy = real.redundancy * len(rows) / len(real)
     both = replace(real[origins], rows=rows, redundancy=redundancy)
     return both[origins < len(train)], both[origins >= len(train)]
 
@@ -78,12 +78,16 @@ def _if_independent(sample: Sample, box: Array) -> Sample | None:
 def _trend(near: Sample, at: int, bound: float) -> Array:
     """Each column's slope and curvature (2, d) along this one at its bound, if they are clear."""
     trend = np.outer([1.0, 0.0], np.arange(near.dim) == at)
-    for degree in range(1, 1 + 2 * (near.effective_size > 10)):
+    if len(near) <= 10:
+        return trend
+    variances = near.shares @ (near.rows - near.shares @ near.rows) ** 2
+    for degree in (1, 2):
         terms = (near.rows[:, at].astype(float) - bound) ** np.arange(degree + 1)[:, None]
         inverse = np.linalg.pinv((terms * near.shares) @ terms.T)
         found = inverse @ (terms * near.shares) @ near.rows
         noise = near.shares @ (near.rows - terms.T @ found) ** 2 / near.effective_size
         clear = found[-1] ** 2 > _SIGNIFICANT**2 * noise * inverse[-1, -1]
+        clear &= noise * near.effective_size < (1 - _EXPLAINED) * variances
         trend[:degree, clear] = found[1:, clear]
     return trend
 

@@ -20,17 +20,21 @@ from fboost.training.layers import BOX_DEPTH
 from fboost.training.normality import looks_gaussian
 from fboost.training.orders import along_a_tree, likely_orders
 from fboost.training.power_laws import PowerLaw, fit_power_law
-from fboost.training.splines import is_sharp, select_knots
+from fboost.training.splines import select_knots
 from fboost.training.univariate import Column
-from fboost.training.warps import MAX_WARP_CELLS, as_warps, trial_rows, trial_score, warped
+from fboost.training.warps import as_warps, trial_rows, trial_scores, warped
 from fboost.transforms.splines import Spline
 from fboost.transforms.support import SupportTransform
 from fboost.transforms.transform import Warps
 
 # The normal's mass in one layer, and in all. A thicker layer keeps the map nearer to a straight
 # line, but the sampler must reject whatever lands in it, and its rows count twice.
-_LAYER, _ALL_LAYERS = 0.1, 0.3
-_CLEAR_LEAD = 0.015  # nats a row, which is three terms of an autoregression on the trial rows
+_LAYER, _ALL_LAYERS = 0.04, 0.08
+_ROWS = 6000  # of which a few hundred lie near each bound
+_NEAR = 0.05  # of the rows, in which a gap and its logarithm part ways
+_LEAD_AT_A_BOUND = 0.3  # nats for each of those rows; a funnel gives about one
+_MAX_LEAD = 5.0  # nats at one row, so that no stray row decides
+_CLEAR_LEAD = 0.01  # nats a row, which is two terms of an autoregression on the trial rows
 _EMPTY_LAYER = 1e-16  # where the density vanishes: no draw lands in it, so none is rejected
 _KNOTS, _TOLERANCE = 128, 3e-4  # of the log-slope: a coarser one would ripple a flat density
 _REACH = 6.0  # the normal score past which a spline is straight: one draw in a billion
@@ -74,32 +78,54 @@ def _best_warps(maps: dict[int, Any], dense: dict[int, Any], sample: Sample, rng
     """All the margins, unless other columns are plainly simpler in terms of the links.
 
     So they are in a funnel, whose width follows the logarithm of its scale all the way down. Then
-    only the columns with density at a bound keep theirs, after an autoregression on the links.
+    only the `dense` columns, with density at a bound, keep theirs, after a regression on them.
     """
-    dim, fixed, everything = sample.dim, len(dense), (Spline.through(maps, sample.dim),)
-    if fixed == dim or dim == 1 or sample.effective_size < max(MIN_WARP_ROWS, dim + 5):
+    dim, everything = sample.dim, (Spline.through(maps, sample.dim),)
+    if dim in (1, len(dense)) or sample.effective_size < max(MIN_WARP_ROWS, dim + 5):
         return everything
-    some, fewer = trial_rows(sample, rng), as_warps(Spline.through(dense, dim) if dense else None)
     if not dense and looks_gaussian(warped(sample, everything)):
         return everything
-
-    def regression(fitter: AutoregressionFitter, order: Array) -> Warps:
-        return (replace(fitter.fit(order, True, fixed), keeps_order=True),)  # type: ignore[type-var,return-value]
-
+    more = sample.at_most(_ROWS, rng)
+    some = trial_rows(more, rng)
     orders = likely_orders(some, along_a_tree(some, rng))
     orders = np.unique([sorted(order, key=lambda at: at not in dense) for order in orders], axis=0)
-    linked = AutoregressionFitter(some, sweeps=2)
-    scores = [trial_score(some, regression(linked, order) + fewer) for order in orders]
-    order = orders[np.argmax(scores)]
-    after = regression(AutoregressionFitter(warped(some, everything), sweeps=2), order)
-    if max(scores) < trial_score(some, everything + after) + _CLEAR_LEAD:
-        return everything
+
+    def scores(warps: Warps, order: Array) -> Array:
+        then = as_warps(AutoregressionFitter(warped(some, warps), sweeps=2).fit(order))
+        return trial_scores(more, warps + then)
+
     if not dense:
-        return ()
-    inliers = sample.without_outliers().at_most(MAX_WARP_CELLS // dim, rng)
-    warps = regression(AutoregressionFitter(inliers, sweeps=3), order) + fewer
-    # An autoregression would smear a spike, or separate modes, for every later stage.
-    return everything if is_sharp(warped(inliers, warps)).any() else warps
+        linked, marginal = (
+            _best([scores(first, order) for order in orders], more)[1] for first in ((), everything)
+        )
+        return (
+            ()
+            if more.shares @ (linked - marginal).clip(-_MAX_LEAD, _MAX_LEAD) > _CLEAR_LEAD
+            else everything
+        )
+    fitter, fewer = AutoregressionFitter(more, sweeps=4), Spline.through(dense, dim)
+    options = [(fitter.fit_lines(order, len(dense)), fewer) for order in orders]
+    best = _best([trial_scores(more, warps) for warps in options], more)[0]
+    leads = scores(options[best], orders[best]) - scores(everything, orders[best])
+    leads = leads.clip(-_MAX_LEAD, _MAX_LEAD)
+    leads -= max(more.shares @ leads, 0)
+    # Only at a bound: on intricate rows, two autoregressions differ everywhere by chance.
+    low, high = more.quantiles([_NEAR, 1 - _NEAR])
+    near = np.hstack(
+        [(more.rows <= low)[:, fewer.columns], (more.rows >= high)[:, fewer.columns]]
+    ).T
+    closed = fewer.log_slopes[:, [0, -1]].T.ravel() < -BOX_DEPTH / 2
+    at_bounds = (more[rows].mean(leads[rows]) for rows in near[closed])
+    return (
+        options[best]
+        if any(lead.exceeds(_LEAD_AT_A_BOUND, 3) for lead in at_bounds)
+        else everything
+    )
+
+
+def _best(scores: list[Array], sample: Sample) -> tuple[int, Array]:
+    behind = (scores - np.max(scores, axis=0)).clip(-_MAX_LEAD)
+    return (index := int((behind @ sample.shares).argmax())), scores[index]
 
 
 def _layers(column: Column, law: PowerLaw, shown: list[bool]) -> Array:

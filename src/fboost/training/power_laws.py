@@ -4,6 +4,7 @@ The families are exponential ones in the link v, where gap^(a - 1) becomes a tai
 hold the gamma, beta, truncated normal, half-Cauchy and von Mises distributions.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
@@ -89,8 +90,10 @@ def _local_power(column: Column, side: int, log_gap: Feature) -> tuple[float, bo
         rows = log_gaps[:kept, None] - log_gaps[kept]
         sample = Sample(rows, shares[:kept], np.arange(kept), column.redundancy)
         near, count = Column(sample, rows[:, 0]), count / 2
-        if kept < _LOCAL_ROWS[0] // 2 or near.values[0] > -2 * _REACH:
-            return None
+        # A flat density has a quarter of these rows in a quarter of their range. One that has far
+        # fewer rises too steeply to show its power, and may be only a tail of outliers.
+        if kept < _LOCAL_ROWS[0] // 2 or near.quantiles(0.1) > math.log(0.25):
+            continue
         points = _grid(near)
         points = np.append(points[points < 0], 0)
         one, free = (

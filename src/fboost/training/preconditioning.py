@@ -4,12 +4,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from fboost.core import NUMPY, Array, Layout, Sample, Site, find, fixed_stream, spans, total_dim
+from fboost.core import (
+    NUMPY,
+    Array,
+    Layout,
+    Sample,
+    Shape,
+    Site,
+    find,
+    fixed_stream,
+    spans,
+    total_dim,
+)
 from fboost.densities.density import Density, log_prob
 from fboost.densities.transformed import Standardised, Warped, standard_form
 from fboost.training.autoregression import AutoregressionFitter
 from fboost.training.splines import gaussianising, sharp_columns
 from fboost.training.univariate import Univariate
+from fboost.training.warps import column_warps, warped
 from fboost.transforms.autoregressive import SparseAutoregressive
 from fboost.transforms.preconditioner import Preconditioner
 from fboost.transforms.splines import Spline
@@ -27,7 +39,7 @@ _MIN_WEIGHT = 0.02  # of a component that must be reached; a lighter one has too
 # often step into the gap and diverge.
 _GAP_WEIGHT = 1e-3
 # An autoregression is undone column by column at every step, so it must gain these nats, on so few.
-_STRONG, _MAX_COLUMNS = 1.5, 32
+_STRONG, _MAX_COLUMNS = 1.0, 32
 
 
 def preconditioners(
@@ -35,40 +47,61 @@ def preconditioners(
 ) -> tuple[Preconditioner, tuple[Preconditioner, ...]]:
     """For whole rows, and for each named site alone. The sample is in the user's coordinates."""
     sample, whole = sample.at_most(_MAX_ROWS, fixed_stream()), slice(0, support.dim)
-    curve = straightening(support, sample, density)
+    curve, own = straightening(support, sample, density), standard_form(support, density).support
     crossable = {} if curve else _crossable_columns(support, sample, density)
 
-    def warps(free: slice) -> Warps:
+    def fitted(part: SupportTransform, rows: Sample, free: slice, shape: Shape) -> Preconditioner:
+        sharp = {at - free.start: crossable[at] for at in crossable if free.start <= at < free.stop}
+        warps: Warps = (gaussianising(sharp, part.dim),) if sharp else ()
         if curve and free == whole:
-            return curve
-        own = {at - free.start: crossable[at] for at in crossable if free.start <= at < free.stop}
-        return (gaussianising(own, free.stop - free.start),) if own else ()
+            warps = curve
+        elif curve and part.dim > 1:
+            order = [at - free.start for at in curve[0].order if free.start <= at < free.stop]
+            warps = _if_strong(None, np.array(order), part.standardise(rows))
+        if own.warps and not sharp:
+            # Under a logarithm, a power law has a long tail on one side and a wall on the other.
+            some = part.standardise(rows.at_most(PRECONDITIONER_ROWS, fixed_stream()))
+            warps += column_warps(warped(some, warps), None)
+        return Preconditioner.fitted(part, warps, rows, shape)
 
     def of_site(site: Site, span: slice, free: slice) -> Preconditioner:
-        part = replace(sample, rows=sample.rows[:, span])
-        own = SupportTransform.fitted(site.constraints, part)
-        return Preconditioner.fitted(own, warps(free), part, site.shape)
+        rows = replace(sample, rows=sample.rows[:, span])
+        return fitted(SupportTransform.fitted(site.constraints, rows), rows, free, site.shape)
 
     frees = spans(total_dim(site.constraints) for site in layout.sites)
     pairs = zip(layout.site_columns(), frees, strict=True)
     sites = tuple(of_site(site, span, free) for (site, span), free in pairs if layout.named)
-    return Preconditioner.fitted(support, warps(whole), sample, layout.event_shape), sites
+    return fitted(support, sample, whole, layout.event_shape), sites
 
 
-def straightening(support: SupportTransform, sample: Sample, density: Density) -> Warps:
+def straightening(
+    support: SupportTransform, sample: Sample, density: Density
+) -> tuple[SparseAutoregressive, ...]:
     """An autoregression like the density's own, if that is what keeps it far from Gaussian."""
-    own = standard_form(support, density).support
-    chains = [own.warps[:-1], *(one.warps for one in find(density, Warped))]
-    chain = next((warps for warps in chains if find(warps, SparseAutoregressive)), ())
-    if not chain or support.dim > _MAX_COLUMNS or any(type(warp) is Spline for warp in chain):
-        return ()
-    warp, standard = (
-        find(chain, SparseAutoregressive)[0],
-        support.standardise(sample).without_outliers(),
+    own, chains = (
+        standard_form(support, density).support,
+        [one.warps for one in find(density, Warped)],
     )
-    if own.blocks is not support.blocks or (own.warps and chain is not chains[0]):
-        some = standard.at_most(PRECONDITIONER_ROWS, fixed_stream())
-        warp = AutoregressionFitter(some, sweeps=3).fit(warp.order, always=True)
+    found = find((own.warps, *chains), SparseAutoregressive)
+    if not found or support.dim > _MAX_COLUMNS:
+        return ()
+    if own.blocks is support.blocks and len(own.warps) > 1:
+        return (found[0],)  # any other would differ without limit, far down a funnel's neck
+    if any(type(warp) is Spline for warps in chains for warp in warps):
+        return ()
+    return _if_strong(
+        found[0] if own is support else None, found[0].order, support.standardise(sample)
+    )
+
+
+def _if_strong(
+    warp: SparseAutoregressive | None, order: Array, standard: Sample
+) -> tuple[SparseAutoregressive, ...]:
+    """This autoregression, or else a new one in this order."""
+    standard = standard.without_outliers()
+    some = standard.at_most(PRECONDITIONER_ROWS, fixed_stream())
+    if (warp := warp or AutoregressionFitter(some, sweeps=3).fit(order)) is None:
+        return ()
     rows, log_jacobian = warp.forward(NUMPY, standard.rows)
     both = standard, replace(standard, rows=rows)
     before, after = (np.linalg.slogdet(one.moments()[1])[1] / 2 for one in both)

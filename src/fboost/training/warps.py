@@ -17,7 +17,7 @@ from fboost.transforms.transform import Transform, Warps, forward_all
 
 _TRIAL_ROWS = 1500  # enough to rank orders of the columns, each of which costs a fit
 MAX_WARP_ROWS = 20_000  # past which a warp's few parameters gain nothing
-MAX_WARP_CELLS = 1_500_000  # rows times columns, of which a fit holds 25 copies
+_MAX_CELLS = 1_500_000  # rows times columns, of which a fit holds 25 copies
 _HEAVY_POWER = 0.8  # of a sinh-arcsinh, below which the tails may be polynomial
 _DOUBT = 0.1  # nats a row, within which the trial rows cannot say which warp should go first
 _SPLINE_GAIN = 0.005  # nats a row over a sinh-arcsinh, which extrapolates better and is cheaper
@@ -48,7 +48,7 @@ class WarpFitter:
         orders = likely_orders(some := trial_rows(sample, rng), tree)
         fitter = AutoregressionFitter(some, sweeps=2)
         trials = [as_warps(fitter.fit(order)) for order in orders]
-        scores = [trial_score(some, autoregression) for autoregression in trials]
+        scores = [some.shares @ trial_scores(some, autoregression) for autoregression in trials]
         best = int(np.argmax(scores))
         self._order, self._splined = orders[best], []
         inliers = sample.without_outliers().at_most(MAX_WARP_ROWS, rng)
@@ -58,10 +58,10 @@ class WarpFitter:
         splines = as_warps(gaussianising(sharp, sample.dim))
         fitter = AutoregressionFitter(warped(some, splines), sweeps=2)
         autoregression = as_warps(fitter.fit(self._order))
-        lead = trial_score(some, splines + autoregression) - scores[best]
+        lead = some.shares @ trial_scores(some, splines + autoregression) - scores[best]
         if lead > -_DOUBT:
             heavy = self._heavy_after(bool(trials[best]))
-            lead += scores[best] - trial_score(some, trials[best], heavy)
+            lead += scores[best] - some.shares @ trial_scores(some, trials[best], heavy)
         if lead > _DOUBT:
             self._splined = list(sharp)
         elif lead > -_DOUBT:
@@ -72,7 +72,7 @@ class WarpFitter:
 
     def __call__(self, sample: Sample, rng: Rng) -> Warps:
         """The first call decides on an autoregression, so that all order the columns alike."""
-        some = sample.at_most(min(MAX_WARP_ROWS, MAX_WARP_CELLS // sample.dim), rng)
+        some = sample.at_most(min(MAX_WARP_ROWS, _MAX_CELLS // sample.dim), rng)
         inliers = sample.without_outliers().at_most(MAX_WARP_ROWS, rng)
         columns = {at: Column(inliers, inliers.rows[:, at]) for at in self._splined}
         mixtures = {at: fit_univariate(one, self._heavy[at]).mixture for at, one in columns.items()}
@@ -96,12 +96,12 @@ def _less_chance(covariance: Array, size: float) -> Array:
     return kept * covariance + (1 - kept + NEGLIGIBLE) * np.diag(variances)
 
 
-def trial_score(sample: Sample, warps: Warps, heavy: Array | None = None) -> float:
-    """The likelihood of a row, under these warps, then each column's own, then a Gaussian."""
+def trial_scores(sample: Sample, warps: Warps, heavy: Array | None = None) -> Array:
+    """The likelihood of each row, under these warps, then each column's own, then a Gaussian."""
     warps += column_warps(warped(sample, warps), heavy)
     mean, covariance = warped(sample, warps).without_outliers().moments()
     normal = Gaussian.from_moments(mean, _less_chance(covariance, sample.effective_size))
-    return sample.shares @ log_prob(through(warps, normal), sample.rows).clip(-100 * sample.dim)
+    return log_prob(through(warps, normal), sample.rows).clip(-100 * sample.dim)
 
 
 def column_warps(sample: Sample, heavy: Array | None) -> Warps:
