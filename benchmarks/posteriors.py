@@ -65,11 +65,22 @@ def hierarchical(z):
     return np.hstack([mean, scale, mean + scale * z[:, 2:]])
 
 
-def bounded(z):
+_ROOT = np.linalg.cholesky(0.5 + 0.5 * np.eye(3))
+_LAWS = stats.beta(3, 12), stats.beta(8, 4), stats.invgamma(12, scale=11)
+
+
+def bounded(z, first=_LAWS[0]):
     """Two fractions and a variance, which are correlated."""
-    z = z @ np.linalg.cholesky(0.5 + 0.5 * np.eye(3)).T
-    laws = stats.beta(3, 12), stats.beta(8, 4), stats.invgamma(12, scale=11)
-    return np.column_stack([_through(law, column) for law, column in zip(laws, z.T, strict=True)])
+    return np.column_stack(list(map(_through, (first, *_LAWS[1:]), _ROOT @ z.T)))
+
+
+def log_bounded(z, first):
+    """The log-density at `bounded(z, first)`."""
+    margins = sum(
+        law.logpdf(x) for law, x in zip((first, *_LAWS[1:]), bounded(z, first).T, strict=True)
+    )
+    copula = stats.norm.logpdf(z).sum(1) - stats.norm.logpdf(z @ _ROOT.T).sum(1)
+    return margins + copula - np.log(np.diag(_ROOT)).sum()
 
 
 def _from_normals(transform, low, high, measured, seed):

@@ -3,6 +3,7 @@
 import doctest
 import inspect
 import re
+from typing import NoReturn
 
 import pytest
 
@@ -40,7 +41,7 @@ def test_each_docstring_names_its_arguments_and_its_result(library):
             )
             for argument in signature.parameters:
                 assert argument.startswith(("self", "_")) or f"{argument}:" in text + shared, name
-            assert "Returns:" in text or signature.return_annotation is None, name
+            assert "Returns:" in text or signature.return_annotation in (None, NoReturn), name
         assert ">>>" in text or "." in name, name
 
 

@@ -86,3 +86,11 @@ def test_the_benchmark_of_priors_knows_the_conjugate_answer():
     exact = gaussian.updated(0, 4.0, 1.0)
     np.testing.assert_allclose(exact.mean, 2 * 0.7 ** np.arange(6), atol=0.02)
     np.testing.assert_allclose(exact.sd, np.sqrt(1 - 0.49 ** np.arange(6) / 2), atol=0.02)
+
+
+def test_a_bayes_factor_at_a_bound_and_a_nested_sampler():
+    import savage_dickey
+
+    factor, exact_factor, log_evidence, error, exact = savage_dickey.main()
+    assert factor == pytest.approx(exact_factor, rel=0.1)
+    assert abs(log_evidence - exact) < 2 * error < 0.15

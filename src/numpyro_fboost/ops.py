@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from fboost.core import (
     CHUNK_ROWS,
+    EXP_LIMIT,
     MAX_DRAWS,
     Array,
     ArrayOps,
@@ -37,12 +38,15 @@ class JaxOps(ArrayOps):
         return jnp.clip(x, low, high)
 
     def logsumexp(self, x: Array) -> Array:
-        if x.shape[0] > _UNROLLED:
-            return jax.nn.logsumexp(x, axis=0)
-        terms = jnp.unstack(x)
-        lowest = jnp.asarray(jnp.finfo(x.dtype).min)
-        peak = jax.lax.stop_gradient(reduce(jnp.maximum, terms, lowest))
-        return peak + jnp.log(sum(jnp.exp(term - peak) for term in terms))
+        terms = jnp.unstack(x) if x.shape[0] <= _UNROLLED else None
+        peak = jax.lax.stop_gradient(reduce(jnp.maximum, terms) if terms else x.max(0))
+        shift = jnp.maximum(peak, jnp.finfo(x.dtype).min)
+
+        def relative(term: Array) -> Array:
+            # XLA may compute a term twice, and far out the two can round hundreds of nats apart.
+            return jnp.exp(jnp.clip(term - shift, -EXP_LIMIT, EXP_LIMIT))
+
+        return peak + jnp.log(sum(map(relative, terms)) if terms else relative(x).sum(0))
 
     def sum_squares(self, x: Array) -> Array:
         if x.shape[0] > 2 * _UNROLLED:

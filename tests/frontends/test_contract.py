@@ -205,3 +205,17 @@ def test_progress_is_shown_only_when_wanted(host, capsys):
 def test_the_core_imports_no_framework():
     check = "import sys, fboost; sys.exit(any(name in sys.modules for name in ('torch', 'jax')))"
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
+
+
+def test_nuts_mixes_under_a_funnel_with_density_at_its_bound(numpyro_host):
+    from numpyro.diagnostics import effective_sample_size
+
+    host, rng = numpyro_host, np.random.default_rng(0)
+    scale = abs(rng.normal(size=(4000, 1)))
+    rows = np.hstack([scale, scale * rng.normal(size=(4000, 5))])
+    q = host.Boosted.fit(rows, support=[host.constraints.positive] + [host.constraints.real] * 5)
+    run = host.mcmc(lambda: host.ppl.sample("x", q))
+    found = host.numpy(run.get_samples()["x"])[:, 0]
+    assert not run.get_extra_fields()["diverging"].any()
+    assert effective_sample_size(np.log(found)[None]) > 800
+    assert (found < 0.05).mean() == pytest.approx(0.04, abs=0.015)

@@ -303,5 +303,6 @@ def test_a_prior_past_even_float64_is_flagged_and_not_blamed_on_the_data(pyro_ho
     def model():
         host.ppl.sample("precision", host.dist.Gamma(0.001, 0.001))
 
-    with host.float64(), pytest.warns(RuntimeWarning, match="nearer to a bound than float64"):
-        log_evidence(host, model, max_evaluations=50_000)
+    with host.float64(), pytest.warns(RuntimeWarning, match="fboost:") as caught:
+        log_evidence(host, model, max_evaluations=10_000)
+    assert "nearer to a bound than float64" in str(caught[-1].message)

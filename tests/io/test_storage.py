@@ -71,7 +71,12 @@ def test_every_record_that_a_fit_can_hold_has_a_tag():
     concrete = {kind for kind in Record.kinds if not inspect.isabstract(kind)}
     untagged = {kind.__name__ for kind in concrete - {one.record for one in SCHEMA.values()}}
     # Bases of constraints, and what is made from a fit when it is needed.
-    assert untagged == {"Constant", "Constraint", "Vector", "Matrix", "Conditional"}
+    assert untagged - {"Conditional", "DistributionFunction"} == {
+        "Constant",
+        "Constraint",
+        "Vector",
+        "Matrix",
+    }
 
 
 def test_the_manual_lists_the_schema():

@@ -51,9 +51,9 @@ def test_covariance_matrices_and_their_factors(host, kind):
     support = getattr(host.constraints, kind)
     q = host.Boosted.fit(rows[:3000], support=support, rounds=0)
     assert -0.02 < (log_density - log_prob(host, q, rows))[3000:].mean() < 0.06
-    drawn = host.draw(q, (4000,))
+    drawn = host.draw(q, (20_000,))
     assert bool(support.check(drawn).all())
-    np.testing.assert_allclose(host.numpy(drawn).mean(0), rows.mean(0), rtol=0.05)
+    np.testing.assert_allclose(host.numpy(drawn).mean(0), rows[:3000].mean(0), rtol=0.05)
     assert log_prob(host, q, [[1, 2, 0], [2, 1, 0], [0, 0, 1]]) == -np.inf
 
 
@@ -207,7 +207,7 @@ def test_a_density_that_is_infinite_at_its_bound_does_not_spill_past_the_other_e
     support = host.constraints.positive if sign > 0 else host.constraints.less_than(0.0)
     q = host.Boosted.fit(rows, support=support, rounds=0)
     assert float(q.mean) == pytest.approx(rows.mean(), rel=0.05)
-    assert float(q.variance) == pytest.approx(rows.var(), rel=0.25)
+    assert float(q.variance) == pytest.approx(rows.var(), rel=0.15)
     logs, width = grid((-60, 8))
     masses = np.exp(log_prob(host, q, sign * np.exp(logs)) + logs) * width
     assert masses.sum() == pytest.approx(1, abs=0.005)

@@ -68,11 +68,16 @@ def _if_independent(sample: Sample, box: Array) -> Sample | None:
     low, high = ndtr(box[:, closed])
     masses = (ndtr(rows[:, closed].astype(float)) - low) / (high - low)
     rows[:, closed] = ndtri(masses.clip(0.1 / len(rows), 1 - NEGLIGIBLE))
-    covariance = (spread := replace(sample, rows=rows)).moments()[1]
+    spread = replace(sample, rows=rows)
+    return spread if not are_correlated(spread, closed) and looks_gaussian(spread) else None
+
+
+def are_correlated(sample: Sample, columns: Array) -> bool:
+    """Whether any of these columns is with any other, past what chance gives once in a hundred."""
+    covariance = sample.moments()[1]
     variances = np.diag(covariance)
-    squares = (covariance**2 / variances / variances[:, None] - np.eye(sample.dim))[closed]
-    chance = special.chdtri(1, 0.01 / squares.size) / sample.effective_size
-    return spread if squares.max() < chance and looks_gaussian(spread) else None
+    squares = (covariance**2 / variances / variances[:, None] - np.eye(sample.dim))[columns]
+    return bool(squares.max() * sample.effective_size > special.chdtri(1, 0.01 / squares.size))
 
 
 def _trend(near: Sample, at: int, bound: float) -> Array:

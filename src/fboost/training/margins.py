@@ -16,13 +16,13 @@ from fboost.core import EXP_LIMIT, Array, Rng, Sample
 from fboost.densities.density import LOG_SQRT_2PI
 from fboost.training.autoregression import AutoregressionFitter
 from fboost.training.base import MIN_WARP_ROWS
-from fboost.training.layers import BOX_DEPTH
+from fboost.training.layers import BOX_DEPTH, are_correlated
 from fboost.training.normality import looks_gaussian
 from fboost.training.orders import along_a_tree, likely_orders
 from fboost.training.power_laws import PowerLaw, fit_power_law
 from fboost.training.splines import select_knots
 from fboost.training.univariate import Column
-from fboost.training.warps import as_warps, trial_rows, trial_scores, warped
+from fboost.training.warps import as_warps, column_warps, trial_rows, trial_scores, warped
 from fboost.transforms.splines import Spline
 from fboost.transforms.support import SupportTransform
 from fboost.transforms.transform import Warps
@@ -35,6 +35,9 @@ _NEAR = 0.05  # of the rows, in which a gap and its logarithm part ways
 _LEAD_AT_A_BOUND = 0.3  # nats for each of those rows; a funnel gives about one
 _MAX_LEAD = 5.0  # nats at one row, so that no stray row decides
 _CLEAR_LEAD = 0.01  # nats a row, which is two terms of an autoregression on the trial rows
+# Under a Gaussian copula the other columns follow a score however far it goes, so it keeps nearly
+# its whole range. It takes about this many rows to tell that from a dependence that levels off.
+_THIN_LAYER, _COPULA_ROWS = 1e-6, 1000
 _EMPTY_LAYER = 1e-16  # where the density vanishes: no draw lands in it, so none is rejected
 _KNOTS, _TOLERANCE = 128, 3e-4  # of the log-slope: a coarser one would ripple a flat density
 _REACH = 6.0  # the normal score past which a spline is straight: one draw in a billion
@@ -64,14 +67,21 @@ def with_margins(
             margins[at] = _Margin(found[0], _layers(column, *found))
     if not margins:
         return support
-    total = sum(margin.layers.sum() for margin in margins.values())
-    shrink = layers * _ALL_LAYERS / max(total, _ALL_LAYERS)
-    maps = {
-        at: _knots(_Margin(law, own * shrink), slopes[at], offsets[at])
-        for at, (law, own) in margins.items()
-    }
-    dense = {at: maps[at] for at, margin in margins.items() if margin.layers.max() > _EMPTY_LAYER}
-    return replace(support, warps=_best_warps(maps, dense, sample, rng))
+    dense = [at for at, margin in margins.items() if margin.layers.max() > _EMPTY_LAYER]
+
+    def maps(most: float) -> dict[int, Any]:
+        capped = {at: _Margin(law, np.minimum(own, most)) for at, (law, own) in margins.items()}
+        return {at: _knots(margin, slopes[at], offsets[at]) for at, margin in capped.items()}
+
+    if layers and dense and sample.dim > 1 and sample.effective_size > _COPULA_ROWS:
+        scores = warped(sample, thin := (Spline.through(maps(_THIN_LAYER), sample.dim),))
+        if are_correlated(scores, dense) and looks_gaussian(
+            warped(scores, column_warps(scores, None))
+        ):
+            return replace(support, warps=thin)
+    sides = sum((margin.layers > _THIN_LAYER).sum() for margin in margins.values())
+    knots = maps(layers * _ALL_LAYERS / max(sides, 1))
+    return replace(support, warps=_best_warps(knots, {at: knots[at] for at in dense}, sample, rng))
 
 
 def _best_warps(maps: dict[int, Any], dense: dict[int, Any], sample: Sample, rng: Rng) -> Warps:

@@ -44,6 +44,8 @@ def looks_gaussian(sample: Sample) -> bool:
         together = gains.sum() - chdtri(len(gains), _FALSE_ALARMS) / (2 * size)
         if together > NEGLIGIBLE_KL / 2 or _stand_out(gains, 1, size).any():
             return False
+    if _stand_out(_histogram_gains(plain, shares), 2 * _BINS - 3, size).any():
+        return False
     if dim == 1:
         return not _crowded(sample, plain).any()
     gains = _dependence(replace(sample, rows=white), white) if size >= _MIN_ROWS else np.zeros(1)
@@ -127,6 +129,14 @@ def _skew_and_kurtosis(rows: Array, shares: Array) -> tuple[Array, Array]:
     squares = rows * rows
     skew = shares @ (rows * (squares - 3)) / np.sqrt(6)
     return skew, shares @ (squares * (squares - 6) + 3) / np.sqrt(24)
+
+
+def _histogram_gains(rows: Array, shares: Array) -> Array:
+    """Each column's, over a Gaussian. They show a ripple that is too wide for any one window."""
+    count = 2 * _BINS
+    bins = np.searchsorted(ndtri(np.arange(1, count) / count), rows.T)
+    masses = np.stack([np.bincount(column, shares, count) for column in bins])
+    return ((count * masses - 1) ** 2).mean(1) / 2
 
 
 def _stand_out(gains: Array, degrees: int, size: float) -> Array:

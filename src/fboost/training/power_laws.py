@@ -179,7 +179,7 @@ def _shapes(column: Column) -> list[tuple[list[Feature], float]]:
         return lambda v: NUMPY.softplus(power * (v - log_scale))
 
     square = partial(gap, power=2)
-    light: list[list[Feature]] = [[gap], [square], [gap, square]]
+    light: list[list[Feature]] = [[gap], [square], [gap, square], [gap, square, student(1, 0)]]
     heavy = [[student(*one)] for one in ((2, 0), (2, 1), (1, 0), (1, 1), (1, 2))]
     return [(shape, 0.0) for shape in light] + [(shape, _HEAVY_PENALTY) for shape in heavy]
 
