@@ -73,6 +73,13 @@ def test_a_tail_of_outliers_is_no_sign_of_density_at_the_bound(pyro_host):
     assert log_prob(pyro_host, q, [1e-9, 1e-3]).max() < np.log(0.02)
 
 
+def test_one_outlier_buys_no_power_law(pyro_host):
+    rows = np.append(np.random.default_rng(0).exponential(size=60), 1e6)
+    q = pyro_host.Boosted.fit(rows, support=pyro_host.constraints.positive)
+    assert draws(pyro_host, q, 20_000).max() < 1e8
+    assert log_prob(pyro_host, q, [1e-9, 1]) == pytest.approx([0, -1], abs=0.4)
+
+
 def test_a_correlated_column(host):
     rng, constraints = np.random.default_rng(0), host.constraints
     scale = abs(rng.normal(size=2 * ROWS))

@@ -33,6 +33,7 @@ def test_the_autoregressive_gradient(noise):
     moved = {
         name: getattr(start, name) + noise * rule.scale * rng.standard_normal(np.shape(rule.scale))
         for name, rule in rules.items()
+        if np.ndim(rule.scale)
     }
     model = map_arrays(replace(start, **moved), lambda array: array.astype(float))
     twin = differentiable(model)

@@ -45,9 +45,11 @@ class AutoregressionFitter:
             return None
         return _assemble(self._basis, order, found)
 
-    def fit_lines(self, order: Array, fixed: int) -> SparseAutoregressive:
-        """With no curves, with the columns kept in place, and the first `fixed` of the order as
-        they are. Only those set the others' scales, so it bends nothing else."""
+    def fit_on_first(self, order: Array, fixed: int) -> SparseAutoregressive:
+        """With the columns kept in place, and the first `fixed` of the order as they are.
+
+        Only those have curves or set scales, so it bends nothing among the others.
+        """
         nothing = _Regression([CONSTANT], np.zeros(1), np.zeros(len(self._sample)))
         found = [(nothing, nothing)] * fixed
         found += [self._fit_column(order[at], order[:at], fixed) for at in range(fixed, len(order))]
@@ -72,8 +74,13 @@ class AutoregressionFitter:
             deviates = (target - shift.fitted) * np.exp(-scale.fitted.clip(-30, 30))
             interest = np.maximum(interest, self._interest(deviates)[parents])
             terms = _candidates(parents, parents[np.argsort(-interest)], crossed=sweep > 0)
-            terms = terms[: 1 + len(parents)] if fixed else terms
-            values, scales = self._basis.values(terms), slice(1 + fixed if fixed else None)
+            scales = slice(None)
+            if fixed:
+                likeliest = parents[np.argsort(-interest[:fixed])[:_HINGED]]
+                steps = [term for parent in likeliest for term in basis.curves(parent)[1:]]
+                terms = [*terms[: 1 + fixed], *steps, *terms[1 + fixed : 1 + len(parents)]]
+                scales = slice(1 + fixed + len(steps))
+            values = self._basis.values(terms)
             chosen = self._choose(terms, values, target, weights, _LINE_PENALTY)
             shift = self._regress(chosen, target, weights)
             log_scales = (

@@ -22,7 +22,7 @@ _SIGNIFICANT = 3.0  # standard errors of such a trend, or chance ones would blur
 _EXPLAINED = 0.05  # of a column's variance there; a slighter shift would only break thin ridges
 _ROUGH_DRAWS = 8192  # for a mass that only shifts a classifier's feature
 # The error of the log-mass: at the most, as for log Z, and where these cells of draws allow.
-_LOG_MASS_SE, _BEST_SE, _CHEAP_CELLS = 0.002, 0.0005, 500_000
+_LOG_MASS_SE, _BEST_SE, _CHEAP_CELLS = 0.002, 0.0003, 500_000
 
 
 def box_of(support: SupportTransform) -> Array | None:

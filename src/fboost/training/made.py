@@ -95,9 +95,8 @@ def gradient(network: MADE, result: Pass, weights: Array) -> Parameters:
     size, dim, _ = mixtures.logits.shape
     d_head = np.empty((3 * size + 2, dim, count), weights.dtype)
     d_logits, d_offsets, d_widths = d_head[2:].reshape(3, size, dim, count)
-    # The floor keeps denormal numbers out, and must not itself multiply a huge deviate.
-    log_owned = result.log_terms - result.log_sums
-    owned = np.exp(log_owned.clip(-20, 0)) * (log_owned > -20) * weights
+    # The floor keeps denormal numbers out, and gives a component that is very far off a pull back.
+    owned = np.exp((result.log_terms - result.log_sums).clip(-20, 0)) * weights
     d_logits[:] = owned - np.exp((mixtures.logits - result.log_norms).clip(-20, 0)) * weights
     lowest, highest, narrowest, widest = network.limits
     pull = owned * result.deviates

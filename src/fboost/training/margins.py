@@ -13,9 +13,10 @@ from scipy import special
 from scipy.special import ndtr, ndtri
 
 from fboost.core import EXP_LIMIT, Array, Rng, Sample
-from fboost.densities.density import LOG_SQRT_2PI
+from fboost.densities.density import LOG_SQRT_2PI, log_prob
 from fboost.training.autoregression import AutoregressionFitter
 from fboost.training.base import MIN_WARP_ROWS
+from fboost.training.em import cover
 from fboost.training.layers import BOX_DEPTH, are_correlated
 from fboost.training.normality import looks_gaussian
 from fboost.training.orders import along_a_tree, likely_orders
@@ -30,14 +31,16 @@ from fboost.transforms.transform import Warps
 # The normal's mass in one layer, and in all. A thicker layer keeps the map nearer to a straight
 # line, but the sampler must reject whatever lands in it, and its rows count twice.
 _LAYER, _ALL_LAYERS = 0.04, 0.08
+_STRAY = 5.0  # e-folds past the third largest row, which a half-Cauchy seldom gives
 _ROWS = 6000  # of which a few hundred lie near each bound
 _NEAR = 0.05  # of the rows, in which a gap and its logarithm part ways
 _LEAD_AT_A_BOUND = 0.3  # nats for each of those rows; a funnel gives about one
+_INTRICATE = 0.1  # nats a row, which is about all that a funnel's neck is worth
 _MAX_LEAD = 5.0  # nats at one row, so that no stray row decides
 _CLEAR_LEAD = 0.01  # nats a row, which is two terms of an autoregression on the trial rows
 # Under a Gaussian copula the other columns follow a score however far it goes, so it keeps nearly
 # its whole range. It takes about this many rows to tell that from a dependence that levels off.
-_THIN_LAYER, _COPULA_ROWS = 1e-6, 1000
+_THIN_LAYER, _COPULA_ROWS = 1e-4, 1000
 _EMPTY_LAYER = 1e-16  # where the density vanishes: no draw lands in it, so none is rejected
 _KNOTS, _TOLERANCE = 128, 3e-4  # of the log-slope: a coarser one would ripple a flat density
 _REACH = 6.0  # the normal score past which a spline is straight: one draw in a billion
@@ -60,7 +63,7 @@ def with_margins(
     signs = np.where(links.upper > links.lower, -1, 1)  # so that a lone bound lies below
     slopes, offsets, margins = signs * links.slope, signs * links.offset, {}
     for at in np.flatnonzero(links.lower + links.upper).tolist():
-        column = Column(sample, sample.rows[:, at] * slopes[at] + offsets[at])
+        column = _without_strays(sample, sample.rows[:, at] * slopes[at] + offsets[at])
         if found := fit_power_law(
             column, bool(links.lower[at] * links.upper[at]), bool(links.periodic[at])
         ):
@@ -84,6 +87,13 @@ def with_margins(
     return replace(support, warps=_best_warps(knots, {at: knots[at] for at in dense}, sample, rng))
 
 
+def _without_strays(sample: Sample, values: Array) -> Column:
+    """A row or two far above all the others would buy a power-law tail for the whole column."""
+    usual = np.sort(values)[-3]
+    kept = values < usual + _STRAY * max(1, (usual - np.median(values)) / 2)
+    return Column(sample[kept], values[kept])
+
+
 def _best_warps(maps: dict[int, Any], dense: dict[int, Any], sample: Sample, rng: Rng) -> Warps:
     """All the margins, unless other columns are plainly simpler in terms of the links.
 
@@ -100,9 +110,11 @@ def _best_warps(maps: dict[int, Any], dense: dict[int, Any], sample: Sample, rng
     orders = likely_orders(some, along_a_tree(some, rng))
     orders = np.unique([sorted(order, key=lambda at: at not in dense) for order in orders], axis=0)
 
+    def completed(warps: Warps, order: Array) -> Warps:
+        return warps + as_warps(AutoregressionFitter(warped(some, warps), sweeps=2).fit(order))
+
     def scores(warps: Warps, order: Array) -> Array:
-        then = as_warps(AutoregressionFitter(warped(some, warps), sweeps=2).fit(order))
-        return trial_scores(more, warps + then)
+        return trial_scores(more, completed(warps, order))
 
     if not dense:
         linked, marginal = (
@@ -114,9 +126,11 @@ def _best_warps(maps: dict[int, Any], dense: dict[int, Any], sample: Sample, rng
             else everything
         )
     fitter, fewer = AutoregressionFitter(more, sweeps=4), Spline.through(dense, dim)
-    options = [(fitter.fit_lines(order, len(dense)), fewer) for order in orders]
+    options = [(fitter.fit_on_first(order, len(dense)), fewer) for order in orders]
     best = _best([trial_scores(more, warps) for warps in options], more)[0]
-    leads = scores(options[best], orders[best]) - scores(everything, orders[best])
+    if _is_intricate(warped(more, whole := completed(options[best], orders[best])), rng):
+        return everything
+    leads = trial_scores(more, whole) - scores(everything, orders[best])
     leads = leads.clip(-_MAX_LEAD, _MAX_LEAD)
     leads -= max(more.shares @ leads, 0)
     # Only at a bound: on intricate rows, two autoregressions differ everywhere by chance.
@@ -136,6 +150,18 @@ def _best_warps(maps: dict[int, Any], dense: dict[int, Any], sample: Sample, rng
 def _best(scores: list[Array], sample: Sample) -> tuple[int, Array]:
     behind = (scores - np.max(scores, axis=0)).clip(-_MAX_LEAD)
     return (index := int((behind @ sample.shares).argmax())), scores[index]
+
+
+def _is_intricate(sample: Sample, rng: Rng) -> bool:
+    """Whether mixtures would find much more. Then a regression first may cost more than a neck."""
+    sample = warped(sample, column_warps(sample, None)).without_outliers()
+    train, held = sample.split(4, rng)
+    plain, mixed = (
+        log_prob(cover(train, levels, rng, 0).density(), held.rows) for levels in (0, 2)
+    )
+    return len(held) > 0 and bool(
+        held.shares @ (mixed - plain).clip(-_MAX_LEAD, _MAX_LEAD) > _INTRICATE
+    )
 
 
 def _layers(column: Column, law: PowerLaw, shown: list[bool]) -> Array:
