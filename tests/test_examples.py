@@ -93,4 +93,5 @@ def test_a_bayes_factor_at_a_bound_and_a_nested_sampler():
 
     factor, exact_factor, log_evidence, error, exact = savage_dickey.main()
     assert factor == pytest.approx(exact_factor, rel=0.1)
-    assert abs(log_evidence - exact) < 2 * error < 0.15
+    # The sampler's error leaves out that of the draws behind the prior.
+    assert abs(log_evidence - exact) < 3 * error < 0.2

@@ -76,8 +76,10 @@ def test_a_tail_of_outliers_is_no_sign_of_density_at_the_bound(pyro_host):
 def test_one_outlier_buys_no_power_law(pyro_host):
     rows = np.append(np.random.default_rng(0).exponential(size=60), 1e6)
     q = pyro_host.Boosted.fit(rows, support=pyro_host.constraints.positive)
-    assert draws(pyro_host, q, 20_000).max() < 1e8
-    assert log_prob(pyro_host, q, [1e-9, 1]) == pytest.approx([0, -1], abs=0.4)
+    assert draws(pyro_host, q, 20_000).max() < 1e7
+    at_bound, at_one = np.exp(log_prob(pyro_host, q, [1e-9, 1]))
+    assert 0.5 < at_bound < 2  # as near as sixty rows can tell
+    assert at_one == pytest.approx(np.exp(-1), rel=0.25)
 
 
 def test_a_correlated_column(host):
