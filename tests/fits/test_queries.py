@@ -157,15 +157,20 @@ def test_the_unit_cube_of_a_simplex(pyro_host):
         transform([0.5, 1.5, 0.5])
 
 
-def test_each_method_of_the_host_works_or_says_what_to_use(host):
-    q = host.Boosted.fit(np.random.default_rng(0).normal(size=100))
-    calls = {"icdf": (0.5,), "cdf": (0.5,), "conjugate_update": (q,), "rsample": (None,)}
-    refused = []
-    for name in ("entropy", "enumerate_support", "infer_shapes", "mode", "perplexity", *calls):
-        if hasattr(host.dist.Normal, name):
-            try:
-                getattr(q, name)(*calls.get(name, ()))
-            except NotImplementedError as error:
-                refused.append(str(error))
-    assert len(refused) >= 5
-    assert all(len(message.split(". ")) > 1 for message in refused)
+@pytest.mark.parametrize(
+    ("name", "remedy"),
+    [
+        ("rsample", "sample"),
+        ("entropy", "log_prob"),
+        ("perplexity", "log_prob"),
+        ("mode", "minimize"),
+        ("enumerate_support", "sample"),
+        ("infer_shapes", "event_shape"),
+        ("conjugate_update", "as_prior"),
+    ],
+)
+def test_a_method_that_a_fit_lacks_says_what_to_use(host, fitted, name, remedy):
+    if not hasattr(host.dist.Normal, name):
+        pytest.skip("The host lacks it too.")
+    with pytest.raises(NotImplementedError, match=remedy):
+        getattr(fitted("narrow"), name)()
