@@ -12,6 +12,7 @@ from fboost.core import HUGE, MAX_DRAWS, NEGLIGIBLE, Array, Rng, Sample, to_floa
 from fboost.densities.density import Density, draw
 from fboost.densities.transformed import Boxed, in_box
 from fboost.training.normality import looks_gaussian
+from fboost.transforms.splines import Spline
 from fboost.transforms.support import SupportTransform
 
 BOX_DEPTH = 700.0  # the fall of a margin's log-slope to its bound, past any gap that float64 holds
@@ -32,9 +33,14 @@ def box_of(support: SupportTransform) -> Array | None:
     margins: Any = support.warps[-1]
     box = np.array([[-HUGE], [HUGE]]).repeat(support.dim, 1)
     ends = margins.images[:, [0, -1]].T
-    closed = (margins.log_slopes[:, [0, -1]].T < -BOX_DEPTH / 2) & (np.abs(ends) < _UNREACHED)
+    closed = closed_ends(margins) & (np.abs(ends) < _UNREACHED)
     box[:, margins.columns] = np.where(closed, ends, box[:, margins.columns])
     return box if closed.any() else None
+
+
+def closed_ends(margins: Spline) -> Array:
+    """Which of each margin's ends (2, c) take a bound to a finite score."""
+    return margins.log_slopes[:, [0, -1]].T < -BOX_DEPTH / 2
 
 
 def across_layers(train: Sample, held: Sample, box: Array) -> tuple[Sample, Sample]:

@@ -17,7 +17,7 @@ from fboost.densities.density import LOG_SQRT_2PI, log_prob
 from fboost.training.autoregression import AutoregressionFitter
 from fboost.training.base import MIN_WARP_ROWS
 from fboost.training.em import cover
-from fboost.training.layers import BOX_DEPTH, are_correlated
+from fboost.training.layers import BOX_DEPTH, are_correlated, closed_ends
 from fboost.training.normality import looks_gaussian
 from fboost.training.orders import along_a_tree, likely_orders
 from fboost.training.power_laws import PowerLaw, fit_power_law
@@ -138,8 +138,7 @@ def _best_warps(maps: dict[int, Any], dense: dict[int, Any], sample: Sample, rng
     near = np.hstack(
         [(more.rows <= low)[:, fewer.columns], (more.rows >= high)[:, fewer.columns]]
     ).T
-    closed = fewer.log_slopes[:, [0, -1]].T.ravel() < -BOX_DEPTH / 2
-    at_bounds = (more[rows].mean(leads[rows]) for rows in near[closed])
+    at_bounds = (more[rows].mean(leads[rows]) for rows in near[closed_ends(fewer).ravel()])
     return (
         options[best]
         if any(lead.exceeds(_LEAD_AT_A_BOUND, 3) for lead in at_bounds)
