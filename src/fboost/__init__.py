@@ -4,12 +4,14 @@ from fboost.boosting.learners import Learner, Network
 from fboost.boosting.rounds import Round
 from fboost.boosting.theory import guaranteed_decrease, kl_bound, rounds_needed, theory_step
 from fboost.core import periodic
+from fboost.fits.diagnosis import Diagnosis
 from fboost.fits.report import Report
 from fboost.fits.summary import Summary
-from fboost.functions import importance_sample, mix
+from fboost.functions import importance_sample, mix, product
 from fboost.inference.importance import ImportanceResult
 
 __all__ = [
+    "Diagnosis",
     "ImportanceResult",
     "Learner",
     "Network",
@@ -21,6 +23,7 @@ __all__ = [
     "kl_bound",
     "mix",
     "periodic",
+    "product",
     "rounds_needed",
     "theory_step",
 ]

@@ -12,24 +12,22 @@ from fboost.boosting.learners import Learner, Network
 from fboost.boosting.nuts import nuts_draws
 from fboost.boosting.options import read_options
 from fboost.core import NUMPY, Array, External, Host, Stream
-from fboost.data.cleaning import clean
-from fboost.data.selection import select
+from fboost.data.selection import select_like
 from fboost.data.table import Table
 from fboost.densities.classifiers import UserLearner
 from fboost.densities.transformed import standard_form
-from fboost.fits.bases import read_base
 from fboost.fits.composition import robustify
+from fboost.fits.diagnosis import Diagnosis, diagnose_fit
 from fboost.fits.fit import Fit
-from fboost.fits.fitter import Fitter
 from fboost.fits.plotting import corner_plot
 from fboost.fits.report import Report
-from fboost.fits.wrapping import HostDistribution, wrap
-from fboost.inference import refits
+from fboost.fits.wrapping import HostDistribution
+from fboost.inference import derived, refits
 from fboost.inference.adaptation import DEFAULT_BUDGET
 from fboost.inference.proposal import fit_proposal
+from fboost.inference.sources import Fitting, Request
 from fboost.io import files
 from fboost.io.schema import as_saved
-from fboost.models.draws import select_sites
 from fboost.models.interception import Interception
 from fboost.models.joint import Joint, Slot
 from fboost.models.replacement import Replacement
@@ -60,6 +58,8 @@ class BoostedDistributionBase(DensityQueries):
         model: Callable[..., Any] | None = None,
         model_args: Sequence[Any] | None = None,
         model_kwargs: Mapping[str, Any] | None = None,
+        log_density: Any = "auto",
+        max_evaluations: int | None = None,
         base: Any = "auto",
         rounds: int | None = None,
         divergence: str = "gan",
@@ -81,7 +81,12 @@ class BoostedDistributionBase(DensityQueries):
             model: Gives the latent sites and their supports. By default an MCMC run's own.
             model_args: Its arguments. By default those of the MCMC run.
             model_kwargs: Likewise.
-            base: "auto", "gaussian", or any continuous distribution of the host.
+            log_density: What to learn from besides the draws, if they prove to follow it. "auto"
+                is the model's, if there is one, and None is nothing. It may be a differentiable
+                function of one flat row, or its values at the draws; neither need be normalised.
+            max_evaluations: Of the model or the function. By default 25 a draw, up to 200,000.
+            base: "auto", "gaussian", or any continuous distribution of the host. A fit with
+                another base, divergence, step, learner or sampler learns from the draws alone.
             rounds: The most rounds of boosting; 0 gives the base alone. By default 20.
             divergence: "gan", "kl", "reverse_kl", "hellinger" or "pearson".
             step: "search" on held-out rows, "theory" for the paper's step, or a number.
@@ -108,8 +113,8 @@ class BoostedDistributionBase(DensityQueries):
         """
         options = rounds, divergence, step, learner, sampler
         call = model, model_args, model_kwargs
-        fitter = cls._fitter(data, support, weights, sites, call, base, options, seed)
-        return cls._from_numpy(fitter.run(progress), fitter.host, fitter.some_rows(_PLOTTED_ROWS))
+        request = cls._request(data, support, weights, sites, call, base, options, seed)
+        return next(cls._stages(Fitting(request, log_density, max_evaluations), progress, False))
 
     @classmethod
     def fit_rounds(
@@ -122,6 +127,8 @@ class BoostedDistributionBase(DensityQueries):
         model: Callable[..., Any] | None = None,
         model_args: Sequence[Any] | None = None,
         model_kwargs: Mapping[str, Any] | None = None,
+        log_density: Any = "auto",
+        max_evaluations: int | None = None,
         base: Any = "auto",
         rounds: int | None = None,
         divergence: str = "gan",
@@ -149,12 +156,16 @@ class BoostedDistributionBase(DensityQueries):
         """
         options = rounds, divergence, step, learner, sampler
         call = model, model_args, model_kwargs
-        fitter = cls._fitter(data, support, weights, sites, call, base, options, seed)
-        rows = fitter.some_rows(_PLOTTED_ROWS)
-        return (cls._from_numpy(fitter.latest(), fitter.host, rows) for _ in fitter.steps(progress))
+        request = cls._request(data, support, weights, sites, call, base, options, seed)
+        return cls._stages(Fitting(request, log_density, max_evaluations), progress, True)
 
     @classmethod
-    def _fitter(
+    def _stages(cls, fitting: Fitting, progress: bool | None, every: bool) -> Iterator[Self]:
+        host, rows = fitting.fitter.host, fitting.fitter.some_rows(_PLOTTED_ROWS)
+        return (cls._from_numpy(fit, host, rows) for fit in fitting.stages(progress, every))
+
+    @classmethod
+    def _request(
         cls,
         data: Any,
         support: Any,
@@ -164,28 +175,20 @@ class BoostedDistributionBase(DensityQueries):
         base: Any,
         options: tuple,
         seed: int,
-    ) -> Fitter:
-        host, (function, args, kwargs), absorbed = cls._host_type.default(), call, ""
+    ) -> Request:
+        host, (function, args, kwargs) = cls._host_type.default(), call
         if (run := host.frontend.read_run(data)) is not None:
-            if run.model is not None:
-                own = bind(host, run.model, run.args, run.kwargs)
-                absorbed = read_structure(own, runs=1).earlier_fits()
             data, function = run.draws, function or run.model
             args = run.args if args is None else args
             kwargs = run.kwargs if kwargs is None else kwargs
         host = host.default(next(iter(data.values()), None) if isinstance(data, Mapping) else data)
-        recipe, boosting = read_base(as_fit(base)), read_options(host, *options)
-
-        # Read, select, and validate.
-        table = Table(host, data, weights)
-        if function is None:
-            layout, arrays = select(table, sites, support)
-            if support is None and not isinstance(base, str):
-                layout = layout.over(wrap(host, as_fit(base), layout).layout.constraints)
-        else:
-            layout, arrays = select_sites(table, bind(host, function, args, kwargs), sites, support)
-        sample = clean(layout, *table.rows(arrays), Stream.DEQUANTISATION.of(seed))
-        return Fitter(host, layout, sample, recipe, boosting, seed, absorbed)
+        source = model = None if function is None else bind(host, function, args, kwargs)
+        absorbed = ""
+        if run is not None and run.model is not None:
+            source = bind(host, run.model, run.args, run.kwargs)
+            absorbed = read_structure(source, runs=1).earlier_fits()
+        boosting, table = read_options(host, *options), Table(host, data, weights)
+        return Request(table, model, source, sites, support, as_fit(base), boosting, seed, absorbed)
 
     @classmethod
     def fit_target(
@@ -450,8 +453,83 @@ class BoostedDistributionBase(DensityQueries):
         """
         return Replacement(self._placed, self._intercepting, model, as_guide=True)
 
+    def update(
+        self,
+        model: Callable[..., Any],
+        model_args: Sequence[Any] = (),
+        model_kwargs: Mapping[str, Any] | None = None,
+        *,
+        prior_factors: Sequence[str] | None = None,
+        max_evaluations: int = DEFAULT_BUDGET,
+        seed: int = 0,
+        progress: bool | None = None,
+    ) -> Self:
+        """The posterior of a model that has this as its prior, with no MCMC run to manage.
+
+        Args:
+            model: As for `as_prior`. Any other latent site keeps the model's own prior.
+            model_args: Its arguments, with the new data alone.
+            model_kwargs: Likewise.
+            prior_factors: As for `as_prior`.
+            max_evaluations: The budget. A usual update spends under 100,000.
+            seed: The same seed gives the same fit.
+            progress: As in `fit`.
+
+        Returns:
+            A fit of every latent site. Its report has the log evidence of the new data, and its
+            own KL from the exact posterior.
+
+        Raises:
+            ValueError: If the model has discrete sites, subsamples, or does not match the fit.
+
+        Example:
+            >>> import numpy as np, numpyro, numpyro.distributions as dist
+            >>> from numpyro_fboost import BoostedDistribution  # or pyro_fboost
+            >>> def model(y):
+            ...     mu = numpyro.sample("mu", dist.Normal(0.0, 10.0))
+            ...     numpyro.sample("y", dist.Normal(mu, 1.0), obs=y)
+            >>> q = BoostedDistribution.fit({"mu": np.random.default_rng(0).normal(3, 1, 2000)})
+            >>> posterior = q.update(model, (5.0,))
+            >>> round(float(posterior.mean[0])), round(posterior.report.log_evidence)
+            (4, -2)
+        """
+        replaced = self.as_prior(model, prior_factors=prior_factors)
+        bound = bind(self._host, replaced, model_args, model_kwargs)
+        fit = derived.update(bound, as_fit(self), max_evaluations, seed, progress)
+        return self._from_numpy(fit, self._host)
+
+    def diagnose(self, draws: Any, *, weights: Any = None, seed: int = 0) -> Diagnosis:
+        """How far to trust this fit where some draws lie. It takes about as long as a fit.
+
+        Args:
+            draws: In any form that `fit` takes: fresh ones of the same distribution, or those of
+                a later run under this prior. Other names are ignored.
+            weights: One for each row, at any scale.
+            seed: The same seed gives the same result.
+
+        Returns:
+            A `Diagnosis`, which prints as a table.
+
+        Raises:
+            ValueError: If the draws lack a site, or lie outside the support.
+
+        Example:
+            >>> import numpy as np
+            >>> from numpyro_fboost import BoostedDistribution  # or pyro_fboost
+            >>> old, new = np.random.default_rng(0).normal(size=(2, 2000))
+            >>> q = BoostedDistribution.fit(old)
+            >>> q.diagnose(new).agrees, q.diagnose(new + 6).beyond > 0.9
+            (True, True)
+        """
+        return diagnose_fit(self._host, as_fit(self), *self._rows_of(draws, weights), seed)
+
+    def _rows_of(self, data: Any, weights: Any = None) -> tuple[Array, Array | None]:
+        run, layout = self._host.frontend.read_run(data), self._fit.layout
+        table = Table(self._host, data if run is None else run.draws, weights)
+        return table.rows(select_like(table, layout))
+
     def marginal(self, names: Sequence[str] | Sequence[int], *, seed: int = 0) -> Self:
-        """The distribution of some sites alone, by a new fit to draws from this one.
+        """The distribution of some sites alone, by a new fit. A taught fit's keeps its tails.
 
         Args:
             names: Site names or, for a fit without names, column numbers.
@@ -574,10 +652,7 @@ class BoostedDistributionBase(DensityQueries):
             >>> type(q.plot(columns=[0, 1])).__name__
             'Figure'
         """
-        rows = self._data
-        if data is not None:
-            table = Table(self._host, data)
-            rows = table.rows(select(table, self.names or None, None)[1])[0]
+        rows = self._data if data is None else self._rows_of(data)[0]
         return corner_plot(as_fit(self), rows, None if columns is None else list(columns))
 
     def save(self, path: str | os.PathLike[str]) -> None:

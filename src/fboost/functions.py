@@ -6,6 +6,7 @@ from typing import Any
 from fboost.distribution import BoostedDistributionBase, as_fit
 from fboost.fits.composition import mix_fits
 from fboost.inference.importance import ImportanceResult, run_importance
+from fboost.inference.products import product_fit
 from fboost.models.targets import bind
 
 
@@ -36,6 +37,54 @@ def mix(parts: Sequence[Any], weights: Sequence[float] | None = None) -> Any:
             "mix needs at least one BoostedDistribution. Mix others with the host's own mixtures."
         )
     return lead._from_numpy(mix_fits(lead._host, list(map(as_fit, parts)), weights), lead._host)
+
+
+def product(
+    parts: Sequence[BoostedDistributionBase],
+    prior: Any = None,
+    *,
+    model: Callable[..., Any] | None = None,
+    model_args: Sequence[Any] = (),
+    model_kwargs: Mapping[str, Any] | None = None,
+    seed: int = 0,
+) -> Any:
+    """The posterior given all the data, from those of independent analyses or shards.
+
+    It is the product of the parts, in which the prior of the sites that they share is counted once.
+
+    Args:
+        parts: Fits, each under the whole prior. Sites with the same name are the same quantity;
+            any others stay each part's own.
+        prior: Of the shared sites: a distribution over their flat rows, or a dict with one for
+            each site.
+        model: Or a model that has that prior.
+        model_args: The model's arguments.
+        model_kwargs: Likewise.
+        seed: The same seed gives the same fit.
+
+    Returns:
+        A `BoostedDistribution` over every part's sites. Its report gives its KL from the exact
+        product, and says if it lies past what a part was fitted on.
+
+    Raises:
+        ValueError: If a shared site has no prior, or different shapes in the parts.
+
+    Example:
+        >>> import numpy as np, numpyro.distributions as dist
+        >>> from numpyro_fboost import BoostedDistribution, product  # or pyro_fboost
+        >>> rng = np.random.default_rng(0)
+        >>> parts = [BoostedDistribution.fit(rng.normal(mean, 1, 4000)) for mean in (2, 4)]
+        >>> round(float(product(parts, dist.Normal(0.0, 2.0**0.5)).mean))  # 6 / (2 - 1 / 2)
+        4
+    """
+    if not parts or not all(isinstance(part, BoostedDistributionBase) for part in parts):
+        raise TypeError("product needs a list of one or more BoostedDistributions.")
+    lead, host = parts[0], parts[0]._host
+    bound = None if model is None else bind(host, model, model_args, model_kwargs)
+    if isinstance(prior, Mapping):
+        prior = {name: as_fit(one) for name, one in prior.items()}
+    fit = product_fit(host, list(map(as_fit, parts)), as_fit(prior), bound, seed)
+    return lead._from_numpy(fit, host)
 
 
 def importance_sample(

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -17,12 +17,15 @@ from fboost.core import (
     effective_size,
     relative_weights,
 )
-from fboost.densities.boosted import BoostedDensity, cap
+from fboost.densities.boosted import FactoredDensity, cap
 from fboost.densities.density import draw
 
 _NEGLIGIBLE_MASS = 0.01  # that the cap may cut for the sake of a faster sampler
 _MAX_ALPHA = 3.0  # a classifier that stopped early may need more than the ideal step of one
-_LOG_Z_SE = 0.003  # a third of the error that an evidence is usually wanted to
+LOG_Z_SE = 0.003  # a third of the error that an evidence is usually wanted to
+
+
+Factored = TypeVar("Factored", bound=FactoredDensity)
 
 
 class Capped(NamedTuple):
@@ -57,9 +60,9 @@ class LogRatios(NamedTuple):
 
     def highest_ceiling(self) -> float:
         """The one at which the sampler accepts just enough of its proposals."""
-        ceiling = _log_mean_exp(self.at_draws) - math.log(self.min_acceptance)
+        ceiling = log_mean_exp(self.at_draws) - math.log(self.min_acceptance)
         for _ in range(50):
-            log_z = _log_mean_exp(np.minimum(self.at_draws, ceiling))
+            log_z = log_mean_exp(np.minimum(self.at_draws, ceiling))
             lower = log_z - math.log(self.min_acceptance)
             if lower > ceiling - 0.02:
                 break
@@ -67,8 +70,8 @@ class LogRatios(NamedTuple):
         return ceiling
 
     def under(self, ceiling: float) -> Capped:
-        log_z = _log_mean_exp(capped_log_ratio(self.at_draws, ceiling))
-        binding = _log_mean_exp(self.at_draws) - log_z > 10 * _NEGLIGIBLE_MASS
+        log_z = log_mean_exp(capped_log_ratio(self.at_draws, ceiling))
+        binding = log_mean_exp(self.at_draws) - log_z > 10 * _NEGLIGIBLE_MASS
         return Capped(ceiling, log_z, capped_log_ratio(self.at_held, ceiling) - log_z, binding)
 
     def lowest_ceiling(self) -> Capped:
@@ -96,13 +99,13 @@ def capped_log_ratio(log_ratio: Array, ceiling: float) -> Array:
     return log_ratio + cap(NUMPY, log_ratio - ceiling)
 
 
-def _log_mean_exp(values: Array) -> float:
+def log_mean_exp(values: Array) -> float:
     return float(NUMPY.logsumexp(values)) - math.log(len(values))
 
 
 def normalise(
-    fit: BoostedDensity, rng: Rng, hopeless: float
-) -> tuple[BoostedDensity, Estimate, float]:
+    fit: Factored, rng: Rng, hopeless: float, se: float = LOG_Z_SE
+) -> tuple[Factored, Estimate, float]:
     """Estimate Z afresh, as exp(ceiling) times the rate at which the sampler accepts.
 
     That rate is returned too. If it is below `hopeless`, the estimate is left rough.
@@ -115,7 +118,7 @@ def normalise(
         rate = float(chances.mean()) + TINY
         if rate < hopeless:
             break
-        wanted = math.ceil(chances.var() / (rate * _LOG_Z_SE) ** 2)
+        wanted = math.ceil(chances.var() / (rate * se) ** 2)
     se = chances.std() / rate / math.sqrt(len(chances))
     log_z = Estimate(float(fit.ceiling + np.log(rate)), float(se))
     return replace(fit, log_z=np.asarray(log_z.value)), log_z, rate

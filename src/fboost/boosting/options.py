@@ -44,6 +44,7 @@ class Options(NamedTuple):
     train: Callable[[Classification, Rng], Classifiers]
     sampler: str
     reads_features: bool  # whether the classifiers see more than the rows
+    is_customised: bool = False  # whether the user has said how classifiers are to be trained
 
 
 def read_options(
@@ -74,4 +75,5 @@ def read_options(
                 "Learner describes."
             )
     most = _MAX_ROUNDS if rounds is None else int(rounds)
-    return Options(most, DIVERGENCES[divergence], step, train, sampler, reads_features)
+    customised = (divergence, step, learner, sampler) != ("gan", "search", None, "auto")
+    return Options(most, DIVERGENCES[divergence], step, train, sampler, reads_features, customised)

@@ -17,6 +17,7 @@ class Round(Constant):
         nu_q: Its edge on the fit before this round, E_Q[-c] / c*.
         c_star: The bound c* on its logit.
         ess: The effective number of the draws that it was trained against.
+        kl: KL(P, Q) after this round, if the fit could evaluate the target P, and else None.
 
     Example:
         >>> import numpy as np
@@ -34,6 +35,7 @@ class Round(Constant):
     nu_q: float
     c_star: float
     ess: float
+    kl: float | None = None
 
     @property
     def weak_learning(self) -> bool:

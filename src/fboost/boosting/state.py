@@ -25,7 +25,7 @@ from fboost.core import (
     relative_weights,
     to_float32,
 )
-from fboost.densities.boosted import BoostedDensity
+from fboost.densities.boosted import SHARPNESS, BoostedDensity
 from fboost.densities.classifiers import Classifiers, features_of
 from fboost.densities.density import Density, draw, log_prob
 from fboost.densities.mixture import blend
@@ -132,6 +132,7 @@ class BoostingState:
             ceiling=np.asarray(capped.ceiling, np.float32),
             log_z=np.asarray(capped.log_z, np.float32),
             proposals_per_draw=float(np.exp(capped.ceiling - capped.log_z)),
+            sharpness=SHARPNESS,
         )
         record = Round(float(alpha), gain.value, gain.se, float(mu), float(nu), bound, ess)
         return Trial(fit, held_log_prob, record, after.collapsed(), capped.binding)

@@ -25,6 +25,9 @@ class Stream(IntEnum):
     RESAMPLING = 11
     MODE_MASSES = 12
     MARGINS = 13
+    TEACHING = 14
+    UPDATE = 15
+    PRODUCT = 16
 
     def of(self, seed: int, *more: int) -> Rng:
         return np.random.default_rng([seed, self, *more])

@@ -17,10 +17,12 @@ _INDEX_NAME = re.compile(
 )
 
 
-def read_columns(data: Any, weights: Any) -> tuple[dict[str, Any] | None, Any]:
+def read_columns(
+    data: Any, weights: Any, what: str = "weights"
+) -> tuple[dict[str, Any] | None, Any]:
     """Each name's draws along a first axis, not yet converted, and the weights in their order.
 
-    Rows without names give None.
+    Rows without names give None. Any other value for each row may stand in for the weights.
     """
     if isinstance(data, str | bytes | os.PathLike):
         raise TypeError(
@@ -39,7 +41,7 @@ def read_columns(data: Any, weights: Any) -> tuple[dict[str, Any] | None, Any]:
     elif getattr(getattr(data, "dtype", None), "names", None):
         pairs = [(name, data[name]) for name in data.dtype.names]
     else:
-        return None, _in_order(data, weights, "weights")
+        return None, _in_order(data, weights, what)
     columns = {str(name).strip(): values for name, values in pairs}
     if len(columns) < len(pairs):
         names = [str(name).strip() for name, _ in pairs]
@@ -54,7 +56,7 @@ def read_columns(data: Any, weights: Any) -> tuple[dict[str, Any] | None, Any]:
             f"{lacking} have no chain or draw dimension. Pass a posterior, or drop them."
         )
     columns = {name: _in_order(lead, values, repr(name)) for name, values in columns.items()}
-    return columns, _in_order(lead, weights, "weights")
+    return columns, _in_order(lead, weights, what)
 
 
 def _draw_dims(values: Any) -> list[str]:

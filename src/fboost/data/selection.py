@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from fboost.core import Array, Host, Layout, Shape, Site
 from fboost.data.supports import read_support
 from fboost.data.table import Table
@@ -21,6 +23,24 @@ def select(table: Table, sites: Sequence[str] | None, support: Any) -> Selection
         available = table.names([str(name).strip() for name in wanted])
     arrays = table.floats(available if sites is None else pick_names(sites, available))
     return _declared_layout(table.host, arrays, by_known_names(support, available)), arrays
+
+
+def select_like(table: Table, layout: Layout) -> dict[str, Array]:
+    """The draws of a fit's sites. Of a plate that has grown, they are the first entries."""
+    if not (layout.named and table.is_named):
+        arrays = select(table, None, None)[1] if table.is_named else table.floats([""])
+        if (size := sum(values[0].size for values in arrays.values())) != layout.size:
+            raise ValueError(f"The draws have {size} columns, and the fit has {layout.size}.")
+        return arrays
+    arrays = table.floats(pick_names(layout.names, table.names(layout.names)))
+    for site, (name, values) in zip(layout.sites, arrays.items(), strict=True):
+        leading = values.ndim - len(site.shape)
+        if leading < 1 or any(np.less(values.shape[leading:], site.shape)):
+            raise ValueError(
+                f"{name!r} has shape {values.shape[1:]} in the draws, but {site.shape} in the fit."
+            )
+        arrays[name] = values[(..., *map(slice, site.shape))].reshape(-1, *site.shape)
+    return arrays
 
 
 def pick_names(wanted: Sequence[str] | str, available: Sequence[str]) -> list[str]:

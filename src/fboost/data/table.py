@@ -18,7 +18,7 @@ class Table:
 
     def __init__(self, host: Host, data: Any, weights: Any = None) -> None:
         named, self._weights = read_columns(data, weights)
-        self.host, self.is_named = host, named is not None
+        self.host, self.is_named, self._data = host, named is not None, data
         self._columns = {"": data} if named is None else named
         self._arrays = by_array(self._columns)
         # What may be a draw of something, though nothing asks for it by name.
@@ -94,13 +94,27 @@ class Table:
             raise ValueError(
                 f"The names have different numbers of draws, {counts}. Give each the same number."
             )
-        rows = np.concatenate([values.reshape(count, -1) for values in arrays.values()], axis=1)
+        rows = _side_by_side(arrays, count)
         empty = self._empty_rows(lone=not self.is_named and rows.shape[1] == 1)
         kept = ~empty if len(empty) == count and empty.any() and not empty.all() else slice(None)
         if self._weights is None:
             return rows[kept], None
         weights = as_floats(self.host, {"weights": self._weights})["weights"]
         return rows[kept], check_weights(weights, count, kept)
+
+    def with_values(self, arrays: Mapping[str, Array], values: Any) -> tuple[Array, Array]:
+        """These draws side by side, and a log-density's values in the same order."""
+        count = len(next(iter(arrays.values())))
+        ordered = read_columns(self._data, values, "log_density")[1]
+        floats = as_floats(self.host, {"log_density": ordered})["log_density"]
+        if floats.size != count or floats.ndim > 2:
+            raise ValueError(
+                f"log_density has shape {floats.shape}, but there are {count} rows. Give one "
+                "value for each, or a function."
+            )
+        if not np.isfinite(floats).any():
+            raise ValueError("log_density has no finite value. Correct it, or leave it out.")
+        return _side_by_side(arrays, count), floats.ravel()
 
     def _empty_rows(self, lone: bool) -> Array:
         """In a lone column, a gap is a missing value instead."""
@@ -109,3 +123,7 @@ class Table:
         if lone or len({len(mask) for mask in masks}) != 1:
             return np.zeros(0, bool)
         return reduce(np.logical_and, masks)
+
+
+def _side_by_side(arrays: Mapping[str, Array], count: int) -> Array:
+    return np.concatenate([values.reshape(count, -1) for values in arrays.values()], axis=1)

@@ -5,6 +5,7 @@ envelope, which has its own exact sampler. So rejection sampling is exact, Z is 
 bounded weights, and a classifier cannot hide mass where no draw lands.
 """
 
+from abc import abstractmethod
 from typing import Any, NamedTuple, Self
 
 from fboost.core import Array, ArrayOps, Key
@@ -26,16 +27,16 @@ class Factors(NamedTuple):
     log_ratio: Array  # (n,), of the uncapped density to the envelope
 
 
-class BoostedDensity(Density):
+class FactoredDensity(Density):
+    """A base times the factors of some rounds, whatever learned them."""
+
     base: Density
-    radial: Density | None  # a mixture on the data, whose ratio to the base is a feature
-    classifiers: Classifiers
     alphas: Array  # (T,)
     envelope: Density | None  # None where the base serves
     ceiling: Array
     log_z: Array
-    proposals_per_draw: float = 1.0
-    sharpness: float = SHARPNESS
+    proposals_per_draw: float
+    sharpness: float
 
     @classmethod
     def from_parameters(cls, **own: Any) -> Self:
@@ -45,9 +46,12 @@ class BoostedDensity(Density):
     def dim(self) -> int:
         return self.base.dim
 
+    @abstractmethod
+    def logits(self, ops: ArrayOps, rows: Array) -> tuple[Array, Array]:
+        """The base's log-density (n,), and each round's logit (T, n)."""
+
     def factors(self, ops: ArrayOps, rows: Array) -> Factors:
-        log_base, features = features_of(ops, self.base, self.radial, rows)
-        logits = self.classifiers.logits(ops, rows, features)
+        log_base, logits = self.logits(ops, rows)
         log_ratio = self.alphas @ logits
         if self.envelope is not None:
             log_ratio = log_ratio + log_base - self.envelope.log_prob(ops, rows)
@@ -83,6 +87,20 @@ class BoostedDensity(Density):
 
         shape = count, self.dim
         return rejection_sample(ops, key, propose, shape, self.alphas, self.proposals_per_draw)
+
+    def bare(self) -> Density:
+        return self.base
+
+
+class BoostedDensity(FactoredDensity):
+    """Its factors are classifiers, which learned from draws."""
+
+    radial: Density | None  # a mixture on the data, whose ratio to the base is a feature
+    classifiers: Classifiers
+
+    def logits(self, ops: ArrayOps, rows: Array) -> tuple[Array, Array]:
+        log_base, features = features_of(ops, self.base, self.radial, rows)
+        return log_base, self.classifiers.logits(ops, rows, features)
 
     def bare(self) -> Density:
         return self.radial or self.base

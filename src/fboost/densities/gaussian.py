@@ -9,6 +9,8 @@ from fboost.core import Array, ArrayOps, Key, rows_in_cache
 from fboost.densities.density import LOG_SQRT_2PI, Density, categorical
 from fboost.densities.student import Contamination, noise
 
+_WIDE = 16  # columns, from which one product with every root is faster than a copy of each row's
+
 
 class _Elliptical(Density):
     """Its Gaussians are each of all the columns, and may have `tails`."""
@@ -109,7 +111,13 @@ class GaussianMixture(_Elliptical):
         choice_key, noise_key = ops.split(key, 2)
         chosen = categorical(ops, choice_key, self.log_weights, count)
         white = noise(ops, self.tails, noise_key, (count, self.dim), self.means)
-        return self.means[chosen] + (self.roots[chosen] @ white[..., None])[..., 0]
+        size, dim = self.means.shape
+        if size > dim or dim < _WIDE:
+            return self.means[chosen] + (self.roots[chosen] @ white[..., None])[..., 0]
+        every = (white @ self.roots.reshape(size * dim, dim).T).reshape(count, size, dim)
+        return (
+            self.means[chosen] + ops.xp.take_along_axis(every, chosen[:, None, None], axis=1)[:, 0]
+        )
 
 
 class LinearGaussian(Density):

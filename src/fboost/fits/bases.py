@@ -31,8 +31,11 @@ def _automatic(_: Host, data: TrainingSet, rng: Rng, tell: Progress, networks: b
     if box is None:
         return base._replace(name=name)
     count, se = draws_for_mass(rough := boxed(base.density, box, rng))
-    return Base(
-        rough, name, lambda rng: boxed(base.complete(rng), box, rng, count), base.enough, se
+    return base._replace(
+        density=rough,
+        name=name,
+        complete=lambda rng: boxed(base.complete(rng), box, rng, count),
+        log_z_se=se,
     )
 
 

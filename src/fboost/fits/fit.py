@@ -7,15 +7,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from fboost.core import Layout, Record, Rng, Sample
+from fboost.core import Array, Layout, Record, Rng, Sample, fixed_stream
 from fboost.data.cleaning import as_sample
-from fboost.densities.boosted import BoostedDensity
+from fboost.densities.boosted import FactoredDensity
 from fboost.densities.density import Density, draw
 from fboost.densities.gaussian import Gaussian
 from fboost.densities.mixture import blend
 from fboost.densities.transformed import Constrained, constrained, standard_form
+from fboost.fits.extent import Extent
 from fboost.fits.report import Report
-from fboost.training.preconditioning import preconditioners
+from fboost.training.preconditioning import PRECONDITIONER_ROWS, preconditioners
 from fboost.transforms.preconditioner import Preconditioner
 from fboost.transforms.support import SupportTransform
 
@@ -26,6 +27,7 @@ class Fit(Record):
     site_preconditioners: tuple[Preconditioner, ...]  # for each named site alone
     density: Density  # of flat rows in the user's coordinates
     report: Report
+    extent: Extent | None  # None in a file that is older than format 3
     has_rounds: bool = False  # of its own, and not only inside a base that is an earlier fit
     needs_float64: str = ""  # why, if it does
     absorbed: str = ""  # the fingerprints of any fits that were the priors of its draws
@@ -40,14 +42,17 @@ class Fit(Record):
         report: Report,
     ) -> Self:
         """With preconditioners that suit the sample, whose rows are in the user's coordinates."""
-        return cls(layout, *preconditioners(layout, support, sample, density), density, report)
+        extent = Extent.of(support, density, sample.rows)
+        return cls(
+            layout, *preconditioners(layout, support, sample, density), density, report, extent
+        )
 
     @property
     def support(self) -> SupportTransform:
         return self.preconditioner.support
 
     @property
-    def boosted(self) -> BoostedDensity | None:
+    def boosted(self) -> FactoredDensity | None:
         density: Any = self.density
         return density.inner if self.has_rounds else None
 
@@ -71,9 +76,28 @@ class Fit(Record):
         """A mixture is no product of factors, so it is its own base, and has no rounds."""
         old, count = self.report, len(self.report.rounds)
         name = old.base + f", boosted for {count} round{'s' * (count > 1)}" * bool(count)
-        report = replace(old, base=name, rounds=(), log_z=0.0, notes=(*old.notes, note))
+        kept = "stopped", "log_z_se", "acceptance_rate", "model_evaluations", "excess_mass"
+        report = Report(name, notes=(*old.notes, note), **{key: getattr(old, key) for key in kept})
         density = blend([self.density, *parts], [1 - sum(shares), *shares])
         return replace(self, density=density, report=report, has_rounds=False)
+
+    def noting(self, *notes: str) -> Self:
+        """With those of these notes that are not empty."""
+        return self.reporting(notes=(*self.report.notes, *filter(None, notes)))
+
+    def reporting(self, **fields: Any) -> Self:
+        return replace(self, report=replace(self.report, **fields))
+
+    def extent_or_own(self) -> Extent:
+        """For an old file, its own draws stand in for the rows."""
+        if self.extent is not None:
+            return self.extent
+        rows = draw(self.density, PRECONDITIONER_ROWS, fixed_stream(), float)
+        return Extent.of(self.support, self.density, rows)
+
+    def beyond(self, rows: Array) -> Array:
+        """Which rows lie past what it was fitted on."""
+        return self.extent_or_own().excludes(self.support, self.density, rows)
 
     def fingerprint(self) -> str:
         """For a fit in NumPy: the same in both hosts and float types, and after saving."""

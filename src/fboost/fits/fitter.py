@@ -13,20 +13,21 @@ from fboost.boosting.masses import ModeMasses
 from fboost.boosting.options import PROMISED_ACCEPTANCE, Options
 from fboost.boosting.rounds import Round
 from fboost.boosting.state import BoostingState
-from fboost.core import Array, Host, Layout, Sample, Stream, fixed_stream, progress_bar
+from fboost.core import HUGE, Array, Host, Layout, Sample, Stream, fixed_stream, progress_bar
 from fboost.data.validation import beyond_float32, check_standardised
 from fboost.densities.boosted import BoostedDensity
-from fboost.densities.density import Density
+from fboost.densities.density import Density, log_prob
 from fboost.densities.transformed import Constrained, constrained
 from fboost.fits.bases import BaseRecipe
 from fboost.fits.fit import Fit
 from fboost.fits.report import Report
+from fboost.fits.scores import scored
 from fboost.training.base import TrainingSet, best_mixture
 from fboost.training.margins import with_margins
 from fboost.training.search import Base
 from fboost.transforms.support import SupportTransform
 
-_HELD_OUT_PARTS = 8  # the base is fitted again on all of them, so only the rounds lose an eighth
+HELD_OUT_PARTS = 8  # the base is fitted again on all of them, so only the rounds lose an eighth
 _MAX_HELD_OUT = 20_000  # which judge a gain to well under the least that is worthwhile
 _SUPPORT_ROWS = 20_000  # which fix each column's centre and scale to 1%
 
@@ -44,28 +45,37 @@ class Fitter:
         seed: int,
         absorbed: str = "",
     ) -> None:
-        self._recipe, self._options, self._seed, self._absorbed = recipe, options, seed, absorbed
-        self._rng = Stream.TRAINING.of(seed)
-        self._some_rows = some = sample.at_most(_SUPPORT_ROWS, self._rng)
+        self.layout, self.seed, self._absorbed = layout, seed, absorbed
+        self._recipe, self._options, self._rng = recipe, options, Stream.TRAINING.of(seed)
+        self.sample = some = sample.at_most(_SUPPORT_ROWS, self._rng)
         self._needs_float64 = beyond_float32(layout, some)
         self.host = host.widened(self._needs_float64) if self._needs_float64 else host
-        self._support = support = SupportTransform.fitted(layout.constraints, some)
-        check_standardised(layout, (standard := support.standardise(some, float)).rows)
-        if recipe.has_margins:
-            support = with_margins(support, standard, Stream.MARGINS.of(seed))
-        self._data = TrainingSet(layout, support, *self._split(support.standardise(sample)))
+        self.support = SupportTransform.fitted(layout.constraints, some)
+        check_standardised(layout, self.support.standardise(some, float).rows)
+        self.train, self.held = self._split(sample)
         self._radial: Base | None = None
         self._rounds: list[tuple[BoostedDensity, Round]] = []
 
     def _split(self, sample: Sample) -> tuple[Sample, Sample]:
-        if sample.effective_size < max(self._recipe.policy.min_rows, 2 * sample.dim):
+        if (least := self._recipe.policy.min_rows) and sample.effective_size < max(
+            least, 2 * sample.dim
+        ):
             return sample, sample[:0]
-        parts = max(_HELD_OUT_PARTS, len(sample) // _MAX_HELD_OUT)
+        parts = max(HELD_OUT_PARTS, len(sample) // _MAX_HELD_OUT)
         return sample.split(min(parts, len(np.unique(sample.groups))), self._rng)
+
+    @cached_property
+    def data(self) -> TrainingSet:
+        support = self.support
+        if self._recipe.has_margins:
+            standard = support.standardise(self.sample, float)
+            support = with_margins(support, standard, Stream.MARGINS.of(self.seed))
+        both, count = support.standardise(self.train + self.held), len(self.train)
+        return TrainingSet(self.layout, support, both[:count], both[count:])
 
     def some_rows(self, count: int) -> Array:
         """Unweighted, in the user's coordinates."""
-        sample = self._some_rows
+        sample = self.sample
         return sample.rows[sample.draw(min(count, len(sample)), fixed_stream())]
 
     def run(self, progress: bool | None = False) -> Fit:
@@ -73,20 +83,31 @@ class Fitter:
             pass
         return self.latest()
 
+    def holding_out(self) -> "Fitter":
+        """One that has run and has held-out rows: this one, or else another for the same few."""
+        if len(self.held):
+            return self
+        recipe = self._recipe._replace(policy=self._recipe.policy._replace(min_rows=0))
+        other = Fitter(
+            self.host, self.layout, self.train, recipe, self._options._replace(rounds=0), self.seed
+        )
+        other.run()
+        return other
+
     def steps(self, progress: bool | None) -> Iterator[None]:
         """Pause after the base and after each round that is kept."""
         options, policy, rng = self._options, self._recipe.policy, self._rng
         with progress_bar(progress) as tell:
-            self._base = self._recipe.fit(self.host, self._data, rng, tell)
+            self.base = self._recipe.fit(self.host, self.data, rng, tell)
             self._stopped = (reason := self._reason_not_to_boost()) or "boosting goes on"
             yield
             if reason:
                 return
             if options.reads_features and policy.uses_radial:
-                self._radial = best_mixture(self._data, rng)
-            base, radial = self._base.density, self._radial and self._radial.density
+                self._radial = best_mixture(self.data, rng)
+            base, radial = self.base.density, self._radial and self._radial.density
             state = BoostingState(
-                self.host, self._data, base, radial, options, policy, lambda: self._modes, rng
+                self.host, self.data, base, radial, options, policy, lambda: self._modes, rng
             )
             tell(50, "round 1")
             for kept in boost(state, options, policy, rng):
@@ -101,46 +122,56 @@ class Fitter:
         """The fit so far, on the base that has seen every row, with Z from draws of its own."""
         fit, stopped = self._unboosted, self._stopped
         for count in range(len(self._rounds), 0, -1):
-            rng = Stream.NORMALISER.of(self._seed, count)
-            boosted = self._rounds[count - 1][0]
-            boosted = replace(boosted, base=self._final_base, radial=self._final_radial)
+            rng, trained = Stream.NORMALISER.of(self.seed, count), self._rounds[count - 1][0]
+            boosted = replace(trained, base=self.final_base, radial=self._final_radial)
             if self._options.step == "search" and self._modes.are_spoilt(boosted, rng):
                 stopped = f"round {count} spoilt the weight of a mode or a tail, and was dropped"
                 continue
             boosted, log_z, rate = normalise(boosted, rng, PROMISED_ACCEPTANCE)
             if rate >= PROMISED_ACCEPTANCE:
                 rounds = tuple(record for _, record in self._rounds[:count])
-                se = math.hypot(log_z.se, self._base.log_z_se)
-                report = Report(self._base.name, rounds, stopped, log_z.value, se, rate)
-                density = Constrained(self._data.support, boosted)
-                return replace(fit, density=density, report=report, has_rounds=True)
+                se = math.hypot(log_z.se, self.base.log_z_se)
+                report = Report(self.base.name, rounds, stopped, log_z.value, se, rate)
+                density = Constrained(self.data.support, boosted)
+                return self._scored(
+                    replace(fit, density=density, report=report, has_rounds=True), trained
+                )
             stopped = f"round {count} left the sampler under 2% acceptance, and was dropped"
-        return replace(fit, report=replace(fit.report, stopped=stopped))
+        return self._scored(fit.reporting(stopped=stopped), self.base.density)
+
+    def finished(self, sample: Sample, density: Density, report: Report) -> Fit:
+        """For any density of these columns, which the sample follows."""
+        fit = Fit.of(self.layout, self.support, sample, density, report)
+        return replace(fit, needs_float64=self._needs_float64, absorbed=self._absorbed)
+
+    def _scored(self, fit: Fit, trained: Density) -> Fit:
+        """By the density that has not seen the held-out rows, or else less its optimism."""
+        held = self.held if len(self.held) else self.train
+        score = held.mean(log_prob(constrained(self.data.support, trained), held.rows).clip(-HUGE))
+        optimism = 0.0 if len(self.held) else self.base.optimism
+        return scored(fit, self.sample, score._replace(value=score.value - optimism))
 
     @cached_property
     def _modes(self) -> ModeMasses:
-        rng, rows = Stream.MODE_MASSES.of(self._seed), self._data.train + self._data.held
+        rng, rows = Stream.MODE_MASSES.of(self.seed), self.data.train + self.data.held
         return ModeMasses(rows.at_most(_SUPPORT_ROWS, rng), self._recipe.policy, rng)
 
     @cached_property
-    def _final_base(self) -> Density:
-        return self._base.complete(Stream.REFIT.of(self._seed))
+    def final_base(self) -> Density:
+        return self.base.complete(Stream.REFIT.of(self.seed))
 
     @cached_property
     def _final_radial(self) -> Density | None:
-        return self._radial and self._radial.complete(Stream.REFIT.of(self._seed))
+        return self._radial and self._radial.complete(Stream.REFIT.of(self.seed))
 
     @cached_property
     def _unboosted(self) -> Fit:
-        layout, support, *_ = self._data
-        report = Report(self._base.name, log_z_se=self._base.log_z_se)
-        density = constrained(support, self._final_base)
-        fit = Fit.of(layout, self._support, self._some_rows, density, report)
-        return replace(fit, needs_float64=self._needs_float64, absorbed=self._absorbed)
+        report = Report(self.base.name, log_z_se=self.base.log_z_se)
+        return self.finished(self.sample, constrained(self.data.support, self.final_base), report)
 
     def _reason_not_to_boost(self) -> str:
         if not self._options.rounds:
             return "no rounds were asked for"
-        if not len(self._data.held):
+        if not len(self.data.held):
             return "there are too few independent rows to judge a round"
-        return self._base.enough
+        return self.base.enough

@@ -6,24 +6,16 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from fboost.core import HUGE, NUMPY, Array, Rng, Sample, Shape, as_rows, fixed_stream, map_arrays
+from fboost.core import NUMPY, Array, Shape, as_rows, fixed_stream, map_arrays
 from fboost.densities.density import Density, log_prob
 from fboost.densities.gaussian import GaussianMixture
-from fboost.densities.transformed import standard_form, through
+from fboost.densities.transformed import standard_form
 from fboost.fits.cdf import DistributionFunction
 from fboost.fits.fit import Fit, sample_of
-from fboost.training.em import MAX_DIM, Components, join
-from fboost.training.margins import with_margins
-from fboost.training.modes import ModeFitter, WideFitter
-from fboost.training.orders import along_a_tree
-from fboost.training.warps import WarpFitter, trial_rows, warped
+from fboost.training.warped_mixture import warped_mixture
 from fboost.transforms.support import SupportTransform
-from fboost.transforms.transform import Warps
 
 _ROWS, _CELLS = 20_000, 500_000  # of the fit's draws, which fix a few dozen Gaussians
-_LEVELS = 6  # doublings of those, each of which slows every call
-_WORTHWHILE = 0.01  # nats a row, for two doublings
-_WIDE_SHARE, _WIDE_VARIANCE = 0.01, 4.0  # which keep the correction moderate in the tails
 
 
 @dataclass(frozen=True)
@@ -47,13 +39,8 @@ class UnitCube:
         sample = sample_of(
             fit.layout, fit.density, max(min(_ROWS, _CELLS // support.dim), 10 * support.dim), rng
         )
-        support = with_margins(support, support.standardise(sample, float), rng, layers=False)
-        standard = support.standardise(sample)
-        tree = along_a_tree(trial_rows(standard, rng), rng)
-        warps = WarpFitter(standard, support.heavy, tree, rng)(standard, rng)
-        options = [(*_best_mixture(standard, some, rng), some) for some in ((), warps)]
-        _, mixture, warps = max(options, key=lambda option: option[0])
-        warps = map_arrays(support.warps + warps, lambda array: array.astype(float))
+        margins, warps, mixture = warped_mixture(support, support.standardise(sample, float), rng)
+        warps = map_arrays(margins + warps, lambda array: array.astype(float))
         return cls(fit.density, replace(support, warps=warps), mixture)
 
     def transform(self, uniform: Array) -> Array:
@@ -81,25 +68,6 @@ class UnitCube:
 
     def _rows(self, values: Array) -> tuple[Array, Shape]:
         return as_rows(np.atleast_1d(np.asarray(values, float)), (self.support.size,))
-
-
-def _best_mixture(sample: Sample, warps: Warps, rng: Rng) -> tuple[float, GaussianMixture]:
-    """Of the warped rows, with its score on held-out ones."""
-    train, held = sample.split(8, rng)
-    train = warped(train, warps).without_outliers()
-    first = Components.of(train)
-    wide = first._replace(covariances=_WIDE_VARIANCE * first.covariances).weighing(_WIDE_SHARE)
-    fitter = ModeFitter(train) if train.dim <= MAX_DIM else WideFitter(train)
-    parts, found = first, []
-    for level in range(_LEVELS + 1):
-        mixture = join(parts.weighing(1 - _WIDE_SHARE), wide).density()
-        score = float(held.shares @ log_prob(through(warps, mixture), held.rows).clip(-HUGE))
-        found.append((score - _WORTHWHILE / 2 * level, mixture))
-        best = max(found, key=lambda pair: pair[0])
-        if level == _LEVELS or (level >= 3 - 2 * (train.dim > MAX_DIM) and best in found[:-2]):
-            break
-        parts = fitter.grow(parts, rng)
-    return best
 
 
 def _rosenblatt(mixture: GaussianMixture, scores: Array) -> Array:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fboost.core import HUGE, NUMPY, Array, Rng, effective_size, relative_weights
+from fboost.core import HUGE, Array, Rng, effective_size, relative_weights
 from fboost.densities.density import draw, log_prob
 from fboost.densities.mixture import blend
 from fboost.fits.fit import Fit
@@ -12,18 +12,6 @@ from fboost.inference.defensive import defensive_mixture
 from fboost.inference.smc import StartDraws, TemperingPath, largest_power
 
 _START_SHARE = 0.1  # of each batch of draws, which bounds the weights where a fit is too thin
-
-
-class Criterion(NamedTuple):
-    """How a fit's quality is measured, from 0 to 1, and how much will do."""
-
-    as_proposal: bool  # by the effective share of its draws, or else by exp(-KL)
-    good_enough: float
-    passable: float  # past which the slow fits are not worth their time
-
-
-# A better proposal would save at most a fifth of the draws. A prior should be within 0.015 nats.
-FOR_A_PROPOSAL, FOR_A_PRIOR = Criterion(True, 0.8, 0.65), Criterion(False, 0.985, 0.95)
 
 
 class WeightedDraws(NamedTuple):
@@ -35,12 +23,12 @@ class Iterate(NamedTuple):
     """A fit, and what fresh draws say of it."""
 
     fit: Fit
-    quality: float
+    quality: float  # the effective share of its draws, as a proposal
     draws: WeightedDraws
     thin_weights: Array  # toward where the fit falls short of the target
 
 
-def diagnose(path: TemperingPath, fit: Fit, count: int, criterion: Criterion, rng: Rng) -> Iterate:
+def diagnose(path: TemperingPath, fit: Fit, count: int, rng: Rng) -> Iterate:
     proposal = blend([fit.density, path.start], [1 - _START_SHARE, _START_SHARE])
     rows = draw(proposal, count, rng, float)
     log_target, log_fit = path.log_target(rows), log_prob(fit.density, rows)
@@ -49,18 +37,7 @@ def diagnose(path: TemperingPath, fit: Fit, count: int, criterion: Criterion, rn
     size = 50 + 20 * path.support.dim
     shortfall = log_target - np.maximum(log_fit, -HUGE)
     draws = WeightedDraws(rows, _flattened(log_weights, size))
-    value = share if criterion.as_proposal else _perplexity(log_weights, shortfall)
-    return Iterate(fit, value, draws, _flattened(log_weights + 5 * shortfall, 3 * size))
-
-
-def _perplexity(log_weights: Array, log_ratios: Array) -> float:
-    """exp(-KL) from the target to a fit, given the unnormalised log-ratio of the two at draws."""
-    usable = np.isfinite(log_weights)
-    if not usable.any():
-        return 0.0
-    log_z = NUMPY.logsumexp(log_weights) - np.log(len(log_weights))
-    kl = np.average(log_ratios[usable], weights=relative_weights(log_weights[usable])) - log_z
-    return float(np.exp(-max(kl, 0)))
+    return Iterate(fit, share, draws, _flattened(log_weights + 5 * shortfall, 3 * size))
 
 
 def weighted(start: StartDraws) -> WeightedDraws:

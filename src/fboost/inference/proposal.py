@@ -15,10 +15,11 @@ from fboost.densities.external import ExternalDensity
 from fboost.densities.student import StudentT
 from fboost.densities.transformed import Constrained, Warped, standard_form, through
 from fboost.fits.fit import Fit, sample_of
+from fboost.fits.scores import scored
 from fboost.fits.wrapping import truncate, wrap
 from fboost.inference.adaptation import Problem, adapt, rough_fit
 from fboost.inference.defensive import DEFENSIVE_WEIGHT
-from fboost.inference.diagnostics import FOR_A_PROPOSAL, Iterate
+from fboost.inference.diagnostics import Iterate
 from fboost.models.draws import model_layout
 from fboost.models.structure import Structure, read_structure
 from fboost.models.targets import ModelPrior, function_target, is_log_density, model_target
@@ -57,15 +58,15 @@ def fit_proposal(
         target, absorbed = model_target(model, layout, found), found.earlier_fits()
     host = model.host
     if base is None:
-        start = _prior_start(model, layout, found, rng)
+        start = prior_start(model, layout, found, rng)
     else:
         start = truncate(wrap(host, base, layout), layout, rng).density
-    problem = Problem(layout, start, target, FOR_A_PROPOSAL, int(budget))
+    problem = Problem(layout, start, target, int(budget))
     fit = _defended(*adapt(host, problem, options, seed, progress), rng)
     return replace(fit, absorbed=absorbed), host
 
 
-def _prior_start(model: Model, layout: Layout, found: Structure, rng: Rng) -> Density:
+def prior_start(model: Model, layout: Layout, found: Structure, rng: Rng) -> Density:
     if improper := [name for name, facts in found.latents.items() if not facts.drawable]:
         raise ValueError(
             f"{improper} have no proper prior. Give them one, leave out any reparam handler that "
@@ -101,4 +102,5 @@ def _defended(iterate: Iterate, start_support: SupportTransform, rng: Rng) -> Fi
     tails = Constrained(start_support, student)
     shares = _PATCH_WEIGHT, DEFENSIVE_WEIGHT
     note = f"{sum(shares):.0%} of the mass is defensive, wider than the target"
-    return fit.mixed_with([patch, tails], shares, note)
+    fresh = as_sample(fit.layout, iterate.draws.rows, rng, iterate.draws.weights)
+    return scored(fit.mixed_with([patch, tails], shares, note), fresh)

@@ -10,7 +10,7 @@ import numpy as np
 from fboost.boosting.options import read_options
 from fboost.core import NUMPY, Array, Host, Layout, Model, Rng, Sample, Site, Stream, find, rewrite
 from fboost.data.selection import pick_names
-from fboost.densities.boosted import BoostedDensity
+from fboost.densities.boosted import FactoredDensity
 from fboost.densities.density import Density
 from fboost.densities.external import ExternalDensity
 from fboost.densities.mixture import blend
@@ -21,11 +21,13 @@ from fboost.fits.fit import Fit, sample_of
 from fboost.fits.fitter import Fitter
 from fboost.fits.placed import log_prob_of
 from fboost.fits.wrapping import truncate, wrap
-from fboost.inference.adaptation import Problem, adapt, rough_fit
-from fboost.inference.diagnostics import FOR_A_PRIOR
+from fboost.inference.adaptation import Problem, rough_fit
+from fboost.inference.derived import fit_known
 from fboost.models.requirements import require_parents, require_partners, require_shapes
 from fboost.models.structure import read_structure
 from fboost.models.targets import ModelPrior, Target
+from fboost.teaching.lessons import CLOSE
+from fboost.teaching.marginals import gaussian_marginal, is_taught, taught_marginal
 from fboost.training.preconditioning import PRECONDITIONER_ROWS
 from fboost.transforms.support import SupportTransform
 
@@ -34,12 +36,17 @@ _REFIT_ROWS = 30_000  # several times those of a usual fit, so that refitting ad
 
 def marginal(host: Host, fit: Fit, names: Sequence[str] | Sequence[int], seed: int) -> Fit:
     layout, columns = _select(fit.layout, names)
-    rows = sample_of(fit.layout, fit.density, _REFIT_ROWS, Stream.MARGINAL.of(seed)).rows
-    sample = Sample.independent(rows[:, columns])
-    return Fitter(host, layout, sample, AUTO, read_options(host), seed).run(None)
+    sample = sample_of(fit.layout, fit.density, _REFIT_ROWS, rng := Stream.MARGINAL.of(seed))
+    own = Sample.independent(sample.rows[:, columns])
+    fitter = Fitter(host, layout, own, AUTO, read_options(host), seed)
+    if is_taught(fit):
+        return taught_marginal(fit, sample, columns, fitter, rng)
+    if (normal := fit.gaussian) and fit.report.kl is not None:
+        return gaussian_marginal(fit, normal, columns, fitter)
+    return fitter.run(None)
 
 
-def _log_prob(host: Host, density: Density, rows: Array) -> Array:
+def host_log_prob(host: Host, density: Density, rows: Array) -> Array:
     return host.run(log_prob_of, density, rows, (density.dim,))
 
 
@@ -91,10 +98,10 @@ def condition(host: Host, fit: Fit, values: Mapping[Any, Any], seed: int) -> Fit
     def log_density(rows: Array) -> Array:
         repeated = host.ops.xp.broadcast_to(fixed, (rows.shape[0], len(given)))
         whole = host.ops.xp.concat([rows, repeated], axis=-1)
-        return _log_prob(host, density, whole[:, order])
+        return host_log_prob(host, density, whole[:, order])
 
     start = rough_fit(layout, replace(sample, rows=sample.rows[:, columns]), rng)
-    return _refit(host, layout, start, log_density, seed)
+    return refit(host, layout, start, log_density, seed, closeness(fit))
 
 
 def temper(host: Host, fit: Fit, beta: float, prior: Any, model: Model | None, seed: int) -> Fit:
@@ -115,9 +122,12 @@ def temper(host: Host, fit: Fit, beta: float, prior: Any, model: Model | None, s
         placed = host.place(original)
 
         def log_density(rows: Array) -> Array:
-            return (1 - beta) * _log_prob(host, placed, rows) + beta * _log_prob(host, core, rows)
+            return (1 - beta) * host_log_prob(host, placed, rows) + beta * host_log_prob(
+                host, core, rows
+            )
 
-        return _refit(host, layout, blend([original, fit.density], [1, 1]), log_density, seed)
+        start = blend([original, fit.density], [1, 1])
+        return refit(host, layout, start, log_density, seed, closeness(fit))
 
     support = host.place(fit.support)
     standard = fit.support.standardise(sample_of(layout, fit.density, PRECONDITIONER_ROWS, rng))
@@ -128,17 +138,17 @@ def temper(host: Host, fit: Fit, beta: float, prior: Any, model: Model | None, s
         free, log_jacobian = support.forward(host.ops, rows)
         # A window that is flat over the bulk keeps any power of any tail integrable.
         window = (host.ops.clip(free / radius, -1e4, 1e4) ** 4).sum(-1)
-        return beta * _log_prob(host, core, rows) + (1 - beta) * log_jacobian - window
+        return beta * host_log_prob(host, core, rows) + (1 - beta) * log_jacobian - window
 
     start = blend([_widened(fit.base.density, 1 / beta), robustify(fit, 0.5).density], [2, 1])
-    return _refit(host, layout, start, flattened, seed)
+    return refit(host, layout, start, flattened, seed, closeness(fit))
 
 
 def _widened(density: Density, factor: float) -> Density:
     """With each Gaussian's covariance multiplied, which is roughly what a power does to it."""
 
     # A boosted or truncated part would no longer be normalised.
-    if find(density, BoostedDensity | Truncated | Boxed):
+    if find(density, FactoredDensity | Truncated | Boxed):
         return density
     return rewrite(density, lambda node: node.widened(factor), Density)
 
@@ -157,7 +167,14 @@ def _original_prior(host: Host, fit: Fit, prior: Any, model: Model | None, rng: 
     return ExternalDensity.of(ModelPrior(model, layout, found))
 
 
-def _refit(host: Host, layout: Layout, start: Density, log_density: Any, seed: int) -> Fit:
-    problem = Problem(layout, start, Target(log_density), FOR_A_PRIOR)
-    fit = adapt(host, problem, read_options(host), seed, None)[0].fit
-    return replace(fit, report=replace(fit.report, model_evaluations=0))
+def refit(
+    host: Host, layout: Layout, start: Density, log_density: Any, seed: int, close: float
+) -> Fit:
+    """To a density of fits alone, which costs the user no evaluations."""
+    problem = Problem(layout, start, Target(log_density))
+    return fit_known(host, problem, seed, close=close).fit.reporting(model_evaluations=0)
+
+
+def closeness(fit: Fit) -> float:
+    """How near to come to a density made from this one: there is no use in learning its noise."""
+    return CLOSE if is_taught(fit) else math.inf

@@ -36,7 +36,13 @@ def _fit(old: Node) -> Node:
         "site_preconditioners": old["site_frames"],
         "has_rounds": boosted and bool(old["report"]["rounds"]),
         "absorbed": "",
+        "extent": None,
     }
+
+
+def _report(_: Node) -> Node:
+    unknown = "score", "score_se", "told_apart", "kl", "log_evidence", "log_evidence_se"
+    return dict.fromkeys(unknown) | {"excess_mass": 0.0}
 
 
 def _constraint(kind: str, size: int) -> Node:
@@ -69,8 +75,8 @@ def _renamed(**names: str) -> Callable[[Node], Node]:
 
 _KINDS_OF_2: dict[str, tuple[str, Callable[[Node], Node]]] = {
     "Fit": ("fit", _fit),
-    "Report": ("report", _renamed()),
-    "Round": ("round", _renamed()),
+    "Report": ("report", _report),
+    "Round": ("round", lambda _: {"kl": None}),
     "Layout": ("layout", _renamed()),
     "Site": ("site", _renamed(constraints="regions")),
     "Region": ("", lambda old: _constraint(old["kind"], old["size"])),

@@ -33,7 +33,10 @@ from fboost.densities.gaussian import Gaussian, GaussianMixture, LinearGaussian
 from fboost.densities.made import MADE
 from fboost.densities.mixture import Mixture
 from fboost.densities.student import Contamination, StudentT
+from fboost.densities.surrogate import PowerTails, Surrogate
+from fboost.densities.taught import TaughtDensity
 from fboost.densities.transformed import Boxed, Constrained, Standardised, Truncated, Vague, Warped
+from fboost.fits.extent import Extent
 from fboost.fits.fit import Fit
 from fboost.fits.report import Report
 from fboost.transforms.autoregressive import SparseAutoregressive
@@ -73,13 +76,15 @@ _SPLINE = "dim", "columns", "knots", "images", "log_slopes"
 SCHEMA = {
     "fit": _kind(
         Fit, "layout", "preconditioner", "site_preconditioners", "density", "has_rounds", "report",
-        "needs_float64", "absorbed",
+        "needs_float64", "absorbed", "extent",
     ),
+    "extent": _kind(Extent, "ranges", "floor"),
     "report": _kind(
         Report, "base", "rounds", "stopped", "log_z", "log_z_se", "acceptance_rate",
-        "model_evaluations", "notes",
+        "model_evaluations", "notes", "score", "score_se", "told_apart", "kl", "excess_mass",
+        "log_evidence", "log_evidence_se",
     ),
-    "round": _kind(Round, "alpha", "gain", "gain_se", "mu_p", "nu_q", "c_star", "ess"),
+    "round": _kind(Round, "alpha", "gain", "gain_se", "mu_p", "nu_q", "c_star", "ess", "kl"),
     "layout": _kind(Layout, "sites"),
     "site": _kind(Site, "name", "shape", "constraints"),
     "preconditioner": _kind(Preconditioner, "support", "warps", "whitening", "shape"),
@@ -143,6 +148,15 @@ SCHEMA = {
         Perceptrons, "bound", "frequencies", "phases", "weights", "biases", "activation"
     ),
     "external_classifiers": _kind(UserClassifiers, "bound", "source", "parameters"),
+    "taught": _kind(
+        TaughtDensity, "base", "surrogate", "bound", "alphas", "envelope", "ceiling", "is_capped",
+        "sharpness", "log_z",
+    ),
+    "surrogate": _kind(
+        Surrogate, "tails", "whitener", "offset", "first_weight", "first_bias", "second_weight",
+        "second_bias", "head_weight", "head_bias", "linear", "limits",
+    ),
+    "power_tails": _kind(PowerTails, "slopes", "offsets", "shifts", "powers"),
 }
 # fmt: on
 _TAGS = {kind.record: tag for tag, kind in SCHEMA.items()}

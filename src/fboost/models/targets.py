@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -130,10 +130,12 @@ class ModelPrior(Source):
     def __init__(self, model: Model, layout: Layout, found: Structure) -> None:
         self.host, self._model, self._layout, self._found = model.host, model, layout, found
 
-    def log_prob(self, rows: Array) -> Array:
+    def log_prob(self, rows: Array, only: Collection[str] = ()) -> Array:
+        """Or `only` the terms of some sites, given the others."""
+
         def at(row: Array) -> Array:
             sites = self._model.at(self._layout.unflatten(row), stop=True)
-            own = {name: sites[name] for name in self._layout.names}
+            own = {name: sites[name] for name in only or self._layout.names}
             return _log_density(self.host, own, self._found, weighted=False)
 
         return self.host.vectorise(at)(rows)

@@ -70,7 +70,9 @@ def choose_base(data: TrainingSet, rng: Rng, tell: Progress, networks: bool = Tr
 
 
 def gaussian_base(data: TrainingSet) -> Base:
-    return Base(_gaussian(data.train), "Gaussian", lambda _: _gaussian(data.train + data.held))
+    dim, both = data.train.dim, data.train + data.held
+    optimism = dim * (dim + 3) / (2 * data.train.effective_size)  # Akaike's
+    return Base(_gaussian(data.train), "Gaussian", lambda _: _gaussian(both), optimism=optimism)
 
 
 def best_mixture(data: TrainingSet, rng: Rng) -> Base:

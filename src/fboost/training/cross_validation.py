@@ -89,6 +89,11 @@ class CrossValidation:
         score = float(shares @ (np.log(weights @ densities) + peak))
         return weights[:-1] / weights[:-1].sum(), score
 
+    def optimism(self, density: Density, candidates: Sequence[Candidate[Any]]) -> float:
+        """Of a density that has seen every fold, over the blend of the candidates that made it."""
+        seen: Candidate[Any] = Candidate([], [], log_prob(density, self.unseen.rows), 0.0)
+        return max(self.score(seen) - self.stack(candidates)[1], 0.0)
+
     def _net_gain(self, candidates: Sequence[Candidate[Any]]) -> float:
         """Penalties fall as they add up: what a user feels is the ratio of times, not the sum."""
         penalty = sum(candidate.penalty for candidate in candidates)

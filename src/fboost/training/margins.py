@@ -59,15 +59,7 @@ def with_margins(
     support: SupportTransform, sample: Sample, rng: Rng, layers: bool = True
 ) -> SupportTransform:
     """From standardised rows. Without `layers` it is still a bijection onto all real rows."""
-    links = support.links
-    signs = np.where(links.upper > links.lower, -1, 1)  # so that a lone bound lies below
-    slopes, offsets, margins = signs * links.slope, signs * links.offset, {}
-    for at in np.flatnonzero(links.lower + links.upper).tolist():
-        column = _without_strays(sample, sample.rows[:, at] * slopes[at] + offsets[at])
-        if found := fit_power_law(
-            column, bool(links.lower[at] * links.upper[at]), bool(links.periodic[at])
-        ):
-            margins[at] = _Margin(found[0], _layers(column, *found))
+    margins, slopes, offsets = _fitted_margins(support, sample)
     if not margins:
         return support
     dense = [at for at, margin in margins.items() if margin.layers.max() > _EMPTY_LAYER]
@@ -85,6 +77,42 @@ def with_margins(
     sides = sum((margin.layers > _THIN_LAYER).sum() for margin in margins.values())
     knots = maps(layers * _ALL_LAYERS / max(sides, 1))
     return replace(support, warps=_best_warps(knots, {at: knots[at] for at in dense}, sample, rng))
+
+
+def power_margins(support: SupportTransform, sample: Sample) -> Warps:
+    """Those of all the bounded columns, without layers and with no thought for the others."""
+    margins, slopes, offsets = _fitted_margins(support, sample)
+    maps = {
+        at: _knots(_Margin(law, np.zeros(2)), slopes[at], offsets[at])
+        for at, (law, _) in margins.items()
+    }
+    return (Spline.through(maps, sample.dim),) if maps else ()
+
+
+def shown_powers(support: SupportTransform, sample: Sample) -> Array:
+    """(2, d): at each column's lower bound and at its upper, or NaN."""
+    powers, (margins, slopes, _) = (
+        np.full((2, sample.dim), np.nan),
+        _fitted_margins(support, sample),
+    )
+    for at, (law, _) in margins.items():
+        powers[:: int(np.sign(slopes[at])), at][: len(law.powers)] = law.powers
+    return powers
+
+
+def _fitted_margins(
+    support: SupportTransform, sample: Sample
+) -> tuple[dict[int, _Margin], Array, Array]:
+    """By column; and the slope and the offset of each column's link."""
+    links = support.links
+    signs = np.where(links.upper > links.lower, -1, 1)  # so that a lone bound lies below
+    slopes, offsets, margins = signs * links.slope, signs * links.offset, {}
+    for at in np.flatnonzero(links.lower + links.upper).tolist():
+        column = _without_strays(sample, sample.rows[:, at] * slopes[at] + offsets[at])
+        is_interval = bool(links.lower[at] * links.upper[at])
+        if found := fit_power_law(column, is_interval, bool(links.periodic[at])):
+            margins[at] = _Margin(found[0], _layers(column, *found))
+    return margins, slopes, offsets
 
 
 def _without_strays(sample: Sample, values: Array) -> Column:

@@ -29,6 +29,7 @@ class Base(NamedTuple):
     complete: Callable[[Rng], Density]  # the same, refitted on every row
     enough: str = ""  # why boosting would add nothing, if it would not
     log_z_se: float = 0.0
+    optimism: float = 0.0  # nats a row by which it suits its own rows better than new ones
 
 
 class ModelSearch:
@@ -113,7 +114,10 @@ class ModelSearch:
             whole = assemble(validation.held, rng) if len(validation.held) else body
             return tails.finished(whole, rng)
 
-        return Base(tails.added(body), name + ", with heavy tails" * (share > 0), complete)
+        density, name = tails.added(body), name + ", with heavy tails" * (share > 0)
+        if len(validation.held):
+            return Base(density, name, complete)
+        return Base(density, name, complete, optimism=validation.optimism(density, chosen))
 
     def _may_win(self, path: MixturePath) -> bool:
         """A warp must help at every size. Plain mixtures may trail for a while, and catch up."""

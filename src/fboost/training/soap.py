@@ -30,6 +30,8 @@ class StepRule(NamedTuple):
 
     scale: Array = 1.0  # of each entry's steps; zero holds it still
     is_weight: bool = False  # a layer's matrix, which is rotated and decays
+    decay: float = _WEIGHT_DECAY
+    both_sides: bool = False  # whether its outputs are rotated too, which a precise fit repays
 
 
 class Schedule(NamedTuple):
@@ -39,24 +41,42 @@ class Schedule(NamedTuple):
     patience: int  # checks without a better score
 
 
-class _Adam:
-    """The state of one parameter matrix."""
+class _Eigenbasis:
+    """Of the rows of a matrix's recent gradients."""
 
-    def __init__(self, value: Array, rotated: bool) -> None:
-        self._moment, self._square = np.zeros((2, *value.shape), np.float32)
-        self._scatter = np.zeros((value.shape[1],) * 2, np.float32) if rotated else None
-        self._basis = np.eye(value.shape[1] * rotated, dtype=np.float32)
+    def __init__(self, size: int) -> None:
+        self._scatter, self.axes = np.zeros((size, size), np.float32), np.eye(size, dtype="f4")
 
-    def direction(self, gradient: Array, step: int) -> Array:
-        self._moment += (1 - _MOMENTUM) * (gradient - self._moment)
-        if self._scatter is None:
-            return self._normalise(gradient, self._moment, step)
+    def follow(self, gradient: Array, step: int) -> None:
         if step % 2 or step < 5:
             self._scatter = 0.9 * self._scatter + gradient.T @ gradient
         if step in (1, 3, 7, 15) or step % _ROTATE_EVERY == 0:
-            self._basis = np.linalg.eigh(self._scatter)[1]
-        basis = self._basis
-        return self._normalise(gradient @ basis, self._moment @ basis, step) @ basis.T
+            self.axes = np.linalg.eigh(self._scatter)[1]
+
+
+class _Adam:
+    """The state of one parameter matrix."""
+
+    def __init__(self, value: Array, rule: StepRule) -> None:
+        self._moment, self._square = np.zeros((2, *value.shape), np.float32)
+        self._inputs = self._outputs = None
+        if rule.is_weight and value.shape[1] <= _MAX_ROTATED:
+            self._inputs = _Eigenbasis(value.shape[1])
+            if rule.both_sides and len(value) <= _MAX_ROTATED // 2:
+                self._outputs = _Eigenbasis(len(value))
+
+    def direction(self, gradient: Array, step: int) -> Array:
+        self._moment += (1 - _MOMENTUM) * (gradient - self._moment)
+        if self._inputs is None:
+            return self._normalise(gradient, self._moment, step)
+        self._inputs.follow(gradient, step)
+        right = self._inputs.axes
+        if self._outputs is None:
+            return self._normalise(gradient @ right, self._moment @ right, step) @ right.T
+        self._outputs.follow(gradient.T, step)
+        left = self._outputs.axes
+        rotated = left.T @ gradient @ right, left.T @ self._moment @ right
+        return left @ self._normalise(*rotated, step) @ right.T
 
     def _normalise(self, gradient: Array, moment: Array, step: int) -> Array:
         self._square += (1 - _MEMORY) * (gradient * gradient + 1e-20 - self._square)
@@ -80,10 +100,7 @@ class SOAP:
         self._rules, self._gradient, self._score, self._schedule = rules, gradient, score, schedule
         self._values = {name: np.array(value, np.float32) for name, value in start.items()}
         self._scales = {name: np.asarray(rule.scale, np.float32) for name, rule in rules.items()}
-        self._adams = {
-            name: _Adam(value, rules[name].is_weight and value.shape[1] <= _MAX_ROTATED)
-            for name, value in start.items()
-        }
+        self._adams = {name: _Adam(value, rules[name]) for name, value in start.items()}
         self._average = _copy(self._values)
         self._typical_norm = math.inf
         self._stale = self.step = self.best_step = 0
@@ -113,7 +130,7 @@ class SOAP:
         for name, value in self._values.items():
             direction = self._adams[name].direction(gradients[name] * (limit / norm), self.step)
             if self._rules[name].is_weight:
-                direction += _WEIGHT_DECAY * value
+                direction += self._rules[name].decay * value
             value -= rate * self._scales[name] * direction
             self._average[name] += max(0.02, min(1, 8 / self.step)) * (value - self._average[name])
 

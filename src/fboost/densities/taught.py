@@ -1,0 +1,41 @@
+"""A boosted density whose one factor was learned from the target's own log-density.
+
+The best classifier's logit is log p - log Q0, and a surrogate stands in for log p. With a whole
+step and no cap the base cancels, so the tails are the surrogate's however far under them the base
+lies. The sampler then falls short only where the density passes its ceiling.
+"""
+
+import math
+from functools import partial
+
+from fboost.core import Array, ArrayOps
+from fboost.densities.boosted import FactoredDensity
+from fboost.densities.surrogate import Surrogate
+
+
+class TaughtDensity(FactoredDensity):
+    surrogate: Surrogate
+    bound: float  # of the logit, which may be infinite
+    is_capped: bool  # if not, the step is one and there is no bound
+
+    def logits(self, ops: ArrayOps, rows: Array) -> tuple[Array, Array]:
+        log_base = self.base.log_prob(ops, rows)
+        logit = self.surrogate.log_density(ops, rows) - log_base
+        if self.bound < math.inf:
+            logit = self.bound * ops.xp.tanh(logit / self.bound)
+        return log_base, logit[None]
+
+    def log_cap(self, ops: ArrayOps, log_ratio: Array) -> Array:
+        return super().log_cap(ops, log_ratio) if self.is_capped else ops.xp.zeros_like(log_ratio)
+
+    def log_prob(self, ops: ArrayOps, rows: Array) -> Array:
+        if self.is_capped:
+            return super().log_prob(ops, rows)
+        return ops.map_rows(partial(self.surrogate.log_density, ops), rows) - self.log_z
+
+    def acceptance(self, ops: ArrayOps, rows: Array) -> Array:
+        if self.is_capped:
+            return super().acceptance(ops, rows)
+        log_envelope = ops.map_rows(partial((self.envelope or self.base).log_prob, ops), rows)
+        excess = self.log_prob(ops, rows) + self.log_z - log_envelope - self.ceiling
+        return ops.xp.exp(ops.clip(excess, -math.inf, 0.0))

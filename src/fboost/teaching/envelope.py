@@ -1,0 +1,240 @@
+"""A base and an envelope for a surrogate, and the ceiling under which its sampler runs.
+
+The surrogate costs no evaluations, so these are fitted to as many weighted draws as they need.
+"""
+
+import math
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from fboost.boosting.ceiling import LOG_Z_SE, log_mean_exp
+from fboost.boosting.options import PROMISED_ACCEPTANCE
+from fboost.core import (
+    FAR,
+    HUGE,
+    MAX_DRAWS,
+    NEGLIGIBLE,
+    NEGLIGIBLE_KL,
+    NUMPY,
+    TINY,
+    Array,
+    Rng,
+    Sample,
+    relative_weights,
+    to_float32,
+)
+from fboost.densities.boosted import SHARPNESS, cap
+from fboost.densities.density import Density, draw, log_prob
+from fboost.densities.gaussian import Gaussian, GaussianMixture
+from fboost.densities.taught import TaughtDensity
+from fboost.densities.transformed import through
+from fboost.teaching.derivatives import value_and_gradient
+from fboost.teaching.lessons import Learned
+from fboost.teaching.regression import COVERED_DEPTH
+from fboost.teaching.slices import sliced_mixture
+from fboost.training.em import cover
+from fboost.training.margins import power_margins
+from fboost.training.soap import BATCH
+from fboost.training.warped_mixture import warped_mixture
+from fboost.training.warps import column_warps, warped
+from fboost.transforms.support import SupportTransform
+from fboost.transforms.transform import Warps
+
+_AIMED_EXCESS = 3e-5  # mass above the ceiling: a third of what is promised, since it is an estimate
+_TAIL = 0.005  # the mass whose log-ratios give the rate of their tail
+_TRIAL_DRAWS, _REFIT_ROWS = 24_576, 6000  # for each candidate, and for the next to be fitted to
+_DRAWS, _MAX_CELLS = 65_536, 16_000_000  # for the last one: at the least, and at the most
+_SCOUT_SHARE = 0.125  # of the draws, to weigh any mass that a candidate has missed
+_FAST = 0.12  # an acceptance that is not worth another refit
+_CAPPED_ACCEPTANCE = 1.25 * PROMISED_ACCEPTANCE
+# In the spread of a Gaussian's squared radius; and the share of each that is a Student-t.
+_WIDENING, _STUDENT_SHARE = 0.3, 0.2
+_FEW, _MAX_WARPED = 12, 32  # columns, up to which warps are quick, and up to which they are tried
+
+
+class Cover(NamedTuple):
+    margins: Warps
+    warps: Warps
+    body: Density
+    name: str
+
+    def base(self) -> Density:
+        return to_float32(through(self.margins + self.warps, self.body))
+
+    def envelope(self) -> Density:
+        wider = self.body.widened(1 + _WIDENING * math.sqrt(2 / self.body.dim))
+        heavy = wider.with_tails(np.array([_STUDENT_SHARE]), np.ones(1), everywhere=True)
+        return to_float32(through(self.margins + self.warps, heavy))
+
+
+class _Trial(NamedTuple):
+    candidate: Cover
+    sample: Sample  # weighted toward the surrogate
+    acceptance: float  # or, if that is too low to use, a measure of how near it comes
+
+
+class Enveloped(NamedTuple):
+    density: TaughtDensity
+    cover: Cover
+    sample: Sample  # weighted toward the surrogate
+    log_z_se: float
+    excess: float
+
+
+class _Ratios(NamedTuple):
+    """At draws from an envelope and the scouts: the surrogate's log-ratio to each of two."""
+
+    to_envelope: Array
+    to_proposal: Array
+
+    def excess(self, ceiling: float) -> float:
+        shares = special.softmax(self.to_proposal)
+        return float(shares @ -np.expm1(np.minimum(ceiling - self.to_envelope, 0)))
+
+    def ceiling(self) -> float:
+        """The lowest that leaves little above it, by these draws and by the trend of their tail."""
+        order = np.argsort(-self.to_envelope)
+        ratios, shares = self.to_envelope[order], special.softmax(self.to_proposal)[order]
+        top = max(int(np.searchsorted(shares.cumsum(), _TAIL)), 30)
+        mass = shares[:top].sum()
+        rate = shares[:top] @ (ratios[:top] - ratios[top]) / (mass + TINY) + 1e-6
+        trend = ratios[top] + rate * math.log(max(mass * rate / (1 + rate) / _AIMED_EXCESS, 1))
+        ceiling = min(trend, ratios[0] + 2 * rate)
+        while self.excess(ceiling) > _AIMED_EXCESS:
+            ceiling += 0.1 + 0.1 * (ratios[0] - ceiling)
+        return float(ceiling)
+
+
+class EnvelopeFitter:
+    def __init__(
+        self, support: SupportTransform, learned: Learned, draws: Sample, rng: Rng
+    ) -> None:
+        self._support, self._network = support, learned.surrogate
+        self._draws, self._rng = draws, rng
+        heights = self._heights(learned.settled)
+        settled = learned.settled[heights > self._heights(draws.rows).min() - COVERED_DEPTH]
+        rows = np.vstack([settled, draws.rows[draws.draw(len(learned.settled), rng)]])
+        scouts = cover(Sample.independent(rows), 4 if draws.dim <= _FEW else 2, rng)
+        self._scouts = Cover((), (), scouts.density(), "").envelope()
+
+    def fit(self, normal: Gaussian) -> Enveloped:
+        """From this Gaussian, or else from refits for as long as they speed the sampler."""
+        best = self._try(Cover((), (), normal, "Gaussian, from gradients"))
+        dim, size = self._draws.dim, self._draws.effective_size
+        rows, shares = best.sample.rows, best.sample.shares
+        slips = (self._heights(rows) - log_prob(normal, rows)).clip(-FAR)
+        is_enough = (
+            shares @ (slips - shares @ slips) ** 2 / 2
+            < dim * (dim + 3) / (4 * size) + NEGLIGIBLE_KL
+        )
+        refits = [self._sliced, self._sliced, *[self._warped] * (dim <= _MAX_WARPED)]
+        if dim <= _FEW:
+            refits = [self._warped, self._sliced, self._warped]
+        for done, refit in enumerate(refits):
+            if best.acceptance > _FAST and (done or is_enough):
+                break
+
+            trial = self._try(refit(self._pooled(best.sample)))
+            if trial.acceptance > min(best.acceptance, _FAST):
+                best = trial
+        return self._finished(best)
+
+    def _heights(self, rows: Array) -> Array:
+        evaluate = partial(self._network.log_density, NUMPY)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.fmax(NUMPY.map_rows(evaluate, rows, BATCH), -HUGE).astype(float)
+
+    def _weighed(self, envelope: Density, count: int) -> tuple[Array, _Ratios]:
+        scouts, rng = int(_SCOUT_SHARE * count), self._rng
+        rows = np.vstack([draw(envelope, count - scouts, rng), draw(self._scouts, scouts, rng)])
+        heights, log_envelope = self._heights(rows), log_prob(envelope, rows).clip(-FAR)
+        log_scouts = log_prob(self._scouts, rows) + math.log(_SCOUT_SHARE)
+        log_proposal = np.logaddexp(log_envelope + math.log1p(-_SCOUT_SHARE), log_scouts)
+        return rows, _Ratios(heights - log_envelope, heights - log_proposal)
+
+    def _ceiling(self, envelope: Density, ratios: _Ratios) -> float:
+        """Which at most one of the draws passes: they may show a place that no proposal found."""
+        at_draws = self._heights(self._draws.rows) - log_prob(envelope, self._draws.rows).clip(-FAR)
+        return max(ratios.ceiling(), float(np.sort(at_draws)[-2]))
+
+    def _try(self, candidate: Cover) -> _Trial:
+        rows, ratios = self._weighed(envelope := candidate.envelope(), _TRIAL_DRAWS)
+        log_acceptance = log_mean_exp(ratios.to_proposal) - self._ceiling(envelope, ratios)
+        weights = relative_weights(ratios.to_proposal)
+        weights = np.minimum(weights, weights.mean() * math.sqrt(len(weights)))
+        sample = Sample.independent(rows, weights)[weights > NEGLIGIBLE * weights.max()]
+        # Under a cap, what matters is how little mass it would cut.
+        cut = ratios.excess(log_mean_exp(ratios.to_proposal) - math.log(_CAPPED_ACCEPTANCE))
+        under_a_cap = PROMISED_ACCEPTANCE / 2 / (1 + cut / _AIMED_EXCESS)
+        return _Trial(candidate, sample, max(math.exp(log_acceptance), under_a_cap))
+
+    def _pooled(self, sample: Sample) -> Sample:
+        """Weighted draws, and the first ones in so far as those are worth as many."""
+        draws, size = self._draws, sample.effective_size
+        first = draws.effective_size * min(1, draws.effective_size / size)
+        weights = np.append(size * sample.shares, first * draws.shares)
+        return Sample.independent(np.vstack([sample.rows, draws.rows]), weights)
+
+    def _warped(self, sample: Sample) -> Cover:
+        some = sample.at_most(_REFIT_ROWS, self._rng)
+        return _named(*warped_mixture(self._support, some, self._rng, levels=4))
+
+    def _sliced(self, sample: Sample) -> Cover:
+        with np.errstate(all="ignore"):
+            gradients = value_and_gradient(self._network, sample.rows)[1]
+        kept = (np.abs(gradients) < FAR).all(1)
+        some, margins = sample.at_most(_REFIT_ROWS, self._rng), self._margins
+        warps = column_warps(warped(some, margins), None)
+        return _named(
+            margins, warps, sliced_mixture(sample[kept], gradients[kept], margins + warps)
+        )
+
+    @cached_property
+    def _margins(self) -> Warps:
+        return power_margins(
+            self._support, replace(self._draws, rows=self._draws.rows.astype(float))
+        )
+
+    def _finished(self, trial: _Trial) -> Enveloped:
+        envelope = trial.candidate.envelope()
+        parts: list[_Ratios] = []
+        wanted, most = _DRAWS, _MAX_CELLS // (envelope.dim + 25)
+        while (count := len(parts) * MAX_DRAWS) < min(wanted, most):
+            parts.append(self._weighed(envelope, MAX_DRAWS)[1])
+            if count + MAX_DRAWS >= _DRAWS:
+                weights = relative_weights(np.concatenate([part.to_proposal for part in parts]))
+                wanted = weights.var() / (weights.mean() * LOG_Z_SE) ** 2
+        ratios = _Ratios(*map(np.concatenate, zip(*parts, strict=True)))
+        ceiling, log_weights = self._ceiling(envelope, ratios), ratios.to_proposal
+        is_capped = log_mean_exp(log_weights) - ceiling < math.log(PROMISED_ACCEPTANCE)
+        if is_capped:
+            ceiling = log_mean_exp(log_weights) - math.log(_CAPPED_ACCEPTANCE)
+            for _ in range(10):
+                kept = log_weights + cap(NUMPY, ratios.to_envelope - ceiling)
+                ceiling = log_mean_exp(kept) - math.log(_CAPPED_ACCEPTANCE)
+            log_weights = log_weights + cap(NUMPY, ratios.to_envelope - ceiling)
+        weights = relative_weights(log_weights)
+        density = TaughtDensity.from_parameters(
+            base=trial.candidate.base(),
+            surrogate=self._network,
+            bound=math.inf,
+            alphas=np.ones(1, np.float32),
+            envelope=envelope,
+            ceiling=np.asarray(ceiling, np.float32),
+            is_capped=bool(is_capped),
+            sharpness=SHARPNESS,
+            log_z=np.asarray(log_mean_exp(log_weights), np.float32),
+        )
+        se = float(weights.std() / weights.mean() / math.sqrt(len(weights)))
+        excess = 0.0 if is_capped else _AIMED_EXCESS
+        return Enveloped(density, trial.candidate, trial.sample, se, excess)
+
+
+def _named(margins: Warps, warps: Warps, mixture: GaussianMixture) -> Cover:
+    count = len(mixture.means)
+    name = f"{count} {'warped ' * bool(margins + warps)}Gaussian{'s' * (count > 1)}"
+    return Cover(margins, warps, mixture, name)

@@ -1,0 +1,183 @@
+"""The whole fit to draws whose log-density is known: the test, the surrogate, and the fallbacks."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fboost.boosting.mala import MALA
+from fboost.core import NEGLIGIBLE_KL, NUMPY, Array, Estimate, Progress, Sample, Stream, to_float32
+from fboost.densities.density import Density, draw
+from fboost.densities.surrogate import Surrogate
+from fboost.densities.transformed import Constrained, Standardised
+from fboost.fits.fit import Fit
+from fboost.fits.fitter import HELD_OUT_PARTS, Fitter
+from fboost.fits.report import Report
+from fboost.models.targets import Target
+from fboost.teaching.agreement import disagreement
+from fboost.teaching.assembly import LEARNED, assembled, covering, in_user_rows
+from fboost.teaching.envelope import EnvelopeFitter
+from fboost.teaching.exploration import Explorer
+from fboost.teaching.gaussian import from_gradients
+from fboost.teaching.judge import Judge
+from fboost.teaching.lessons import CLOSE, learn
+from fboost.teaching.stepping import with_step
+from fboost.teaching.teacher import Evaluations, Teacher, pooled
+
+MAX_TAUGHT = 256  # past which the network is too narrow to add to a Gaussian
+MIN_BUDGET, MAX_BUDGET = 1000, 200_000  # the least that can teach anything, and the default's most
+_MAX_DRAWS, _DRAWS_SHARE = 4096, 0.08  # that are evaluated, and their share of the budget
+_JUDGED, _JUDGED_SHARE = 8192, 0.1
+_UNSOUND = 0.02  # of the draws at which a target may be undefined, as a few on a bound are
+_SCOUTS, _SCOUT_STEPS = 512, 5  # from an earlier fit, whose modes are then near the new ones
+_EXACT = 0.01  # white units of slope, within which a target is a Gaussian
+_GOOD = 0.02  # nats, under which draws alone seldom come
+_MOVED = 0.25  # standard deviations of a mean, past which the user is told
+
+
+class Lesson(NamedTuple):
+    """A target, and how to use it."""
+
+    target: Target
+    budget: int
+    is_trusted: bool = False  # whether the draws are our own, and so need no test
+    scouts: Array | None = None  # rows near any modes that the draws may lack
+    close: float = CLOSE
+
+
+class CannotTeachError(Exception):
+    """Why a fit must follow its draws alone."""
+
+
+class Taught(NamedTuple):
+    fit: Fit
+    log_mass: Estimate  # of the target
+
+
+def teach(fitter: Fitter, lesson: Lesson, tell: Progress) -> Taught:
+    """Raises a CannotTeachError before the fitter has run."""
+    if fitter.support.dim > MAX_TAUGHT:
+        raise CannotTeachError(f"it has more than {MAX_TAUGHT} columns")
+    if lesson.budget < MIN_BUDGET:
+        raise CannotTeachError(
+            f"{lesson.budget:,} evaluations are too few, so pass max_evaluations={MIN_BUDGET:_}"
+            " or more"
+        )
+    run = _Teaching(fitter, lesson)
+    taught = run.as_gaussian() or run.with_surrogate(tell)
+    fit = taught.fit.reporting(model_evaluations=run.teacher.spent)
+    return taught._replace(fit=fit if lesson.is_trusted else fit.noting(run.correction(fit)))
+
+
+class _Teaching:
+    def __init__(self, fitter: Fitter, lesson: Lesson) -> None:
+        self._fitter, self._lesson, self._rng = fitter, lesson, Stream.TEACHING.of(fitter.seed)
+        self.teacher = Teacher(fitter.host, lesson.target, fitter.support, lesson.budget)
+        train, self._held = fitter.sample.split(HELD_OUT_PARTS, self._rng)
+        count = self.teacher.affordable(_DRAWS_SHARE, _MAX_DRAWS)
+        self._sample, self._draws = self._evaluated(train.at_most(count, self._rng))
+        if lesson.scouts is not None:
+            self._add_scouts(lesson.scouts)
+        self._normal = from_gradients(self._sample, self._draws.gradients)
+
+    def _evaluated(self, sample: Sample) -> tuple[Sample, Evaluations]:
+        sample = self._fitter.support.standardise(sample)
+        try:
+            draws = self.teacher(sample.rows)
+        except Exception as error:  # a user's code may raise anything under a host's autodiff
+            if self._lesson.is_trusted:
+                raise
+            cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:120]}"
+            raise CannotTeachError(f"it cannot be differentiated ({cause})") from error
+        if sample.shares @ ~draws.is_sound > _UNSOUND:
+            raise CannotTeachError("it has no finite value and gradient at some of the draws")
+        sample, draws = sample[draws.is_sound], draws.take(draws.is_sound)
+        if not self._lesson.is_trusted and disagreement(sample, draws.gradients) > 1:
+            raise CannotTeachError("the draws do not follow it")
+        return sample, draws
+
+    def _add_scouts(self, rows: Array) -> None:
+        """Those that climb as high as the draws join them, to be weighed later."""
+        count = self.teacher.affordable(0.01, _SCOUTS)
+        rows = self._fitter.support.forward(NUMPY, rows[:count])[0].astype(np.float32)
+        found = self.teacher(
+            MALA().move(lambda some: self.teacher(some)[1:], rows, _SCOUT_STEPS, self._rng)
+        )
+        found = found.take(found.is_sound & (found.values > np.quantile(self._draws.values, 0.01)))
+        if len(found.rows):
+            weights = np.full(len(found.rows), 0.25 * self._sample.weights.sum() / count)
+            self._sample += Sample.independent(found.rows, weights)
+            self._draws = pooled([self._draws, found])
+
+    def _judge(self, proposal: Density) -> Judge:
+        count = self.teacher.affordable(_JUDGED_SHARE, _JUDGED)
+        return Judge(self.teacher, proposal, count, self._draws, self._sample.weights, self._rng)
+
+    def as_gaussian(self) -> Taught | None:
+        normal, support = self._normal, self._fitter.support
+
+        def is_exact(found: Evaluations) -> bool:
+            slips = found.gradients @ normal.root.T + normal.whiten(found.rows)
+            return bool(np.linalg.norm(slips, axis=1).max() < _EXACT * math.sqrt(normal.dim))
+
+        if not is_exact(self._draws):
+            return None
+        far = Explorer(self._sample, self._rng).pushed(self.teacher.affordable(0.04, _MAX_DRAWS))
+        if not is_exact(self.teacher(far)):
+            return None
+        kl, log_mass = (judge := self._judge(normal))(normal)
+        if kl.value > NEGLIGIBLE_KL:  # a jump, or a mode of the same shape, has no gradient to show
+            return None
+        report = Report("Gaussian, from gradients", stopped="the target is Gaussian", kl=kl.value)
+        sample = in_user_rows(self._fitter, judge.sample, self._rng)
+        fit = self._fitter.finished(sample, Constrained(support, to_float32(normal)), report)
+        return Taught(covering(fit, far, self._held), log_mass)
+
+    def with_surrogate(self, tell: Progress) -> Taught:
+        sample, support, rng = self._sample, self._fitter.support, self._rng
+        learned = learn(self.teacher, self._draws, sample.weights, rng, tell, self._lesson.close)
+        tell(85, "the sampler's envelope")
+        found = EnvelopeFitter(support, learned, sample, rng).fit(self._normal)
+        density = found.density
+        judge = self._judge(density.envelope or density.base)
+        kl, log_mass = judge(density)
+        floor = sample.dim * (sample.dim + 3) / (4 * self._fitter.sample.effective_size)
+        if not (judge.is_sound and kl.value < max(_GOOD, min(floor / 2, 10 * _GOOD))):
+            rival = self._from_draws(learned.surrogate, judge)
+            if not (judge.is_sound and kl.value < (rival.fit.report.kl or 0)):
+                return rival
+
+        before = judge(density.base).kl
+        gain = Estimate(before.value - kl.value, math.hypot(before.se, kl.se))
+        fit = assembled(self._fitter, found, learned.covered, self._held, gain, kl.value, rng)
+        return Taught(fit, log_mass._replace(se=math.hypot(log_mass.se, found.log_z_se)))
+
+    def _from_draws(self, surrogate: Surrogate, judge: Judge) -> Taught:
+        """The plain fit, with as much of a step toward the surrogate as held-out rows allow."""
+        fitter = self._fitter
+        fit = fitter.run()
+        fit = with_step(fit, fitter.holding_out(), surrogate, LEARNED, self._rng) or fit
+        density = Standardised(fitter.support, fit.density)
+        kl, log_mass = (judge if judge.is_sound else self._judge(density))(density)
+        rounds = fit.report.rounds
+        fit = fit.reporting(
+            kl=kl.value, rounds=(*rounds[:-1], *(replace(one, kl=kl.value) for one in rounds[-1:]))
+        )
+        note = "the target is too intricate to be learned whole, so the tails follow the draws"
+        return Taught(
+            fit.noting(note), log_mass._replace(se=math.hypot(log_mass.se, fit.report.log_z_se))
+        )
+
+    def correction(self, fit: Fit) -> str:
+        """What to tell a user whose draws had the right shape but not the right weights."""
+        sample = self._fitter.support.standardise(self._fitter.sample)
+        own = self._fitter.support.forward(NUMPY, draw(fit.density, _MAX_DRAWS, self._rng, float))[
+            0
+        ]
+        shifts = np.abs(sample.shares @ np.tanh(sample.rows) - np.tanh(own).mean(0)) / np.tanh(
+            own
+        ).std(0)
+        if shifts.max() < _MOVED + 4 / math.sqrt(sample.effective_size):
+            return ""
+        return "the draws give some modes or tails the wrong weight, and the fit has the target's"

@@ -1,0 +1,25 @@
+"""The Gaussian that gradients give: exact for a Gaussian target, from any few of its points."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fboost.core import JITTER, Array, Sample
+from fboost.densities.gaussian import Gaussian
+
+
+def from_gradients(sample: Sample, gradients: Array) -> Gaussian:
+    """The one whose covariance C has C Cov(gradient) C = Cov(row) (Seyboldt et al.'s nutpie)."""
+    mean, covariance = replace(
+        sample, rows=np.hstack([sample.rows, gradients], dtype=float)
+    ).moments()
+    dim = sample.dim
+    root = matrix_power(covariance[:dim, :dim], 0.5)
+    found = root @ matrix_power(root @ covariance[dim:, dim:] @ root, -0.5) @ root
+    return Gaussian.from_moments(mean[:dim] + found @ mean[dim:], found + JITTER * np.eye(dim))
+
+
+def matrix_power(matrix: Array, power: float) -> Array:
+    """Of a symmetric matrix, whose eigenvalues are kept from zero."""
+    values, axes = np.linalg.eigh(matrix)
+    return (axes * np.maximum(values, JITTER * max(values[-1], 1)) ** power) @ axes.T

@@ -1,0 +1,67 @@
+"""The loop that trains a surrogate: fit it, explore it, ask the teacher there, and again."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fboost.core import Array, Progress, Rng, Sample
+from fboost.densities.surrogate import Surrogate
+from fboost.teaching.exploration import Explorer
+from fboost.teaching.powers import power_tails, within_reach
+from fboost.teaching.regression import COVERED_DEPTH, SurrogateTrainer
+from fboost.teaching.teacher import Evaluations, Teacher, pooled
+
+_STAGES = 0.12, 0.3, 0.55, 1.0  # of a schedule, after each of which the chains explore
+_PUSHED, _EXPLORED = 12_288, 8192  # rows, past which a network of this size learns no more
+_PUSHED_SHARE, _EXPLORED_SHARE = 0.14, 0.07  # of the budget, which leaves a third for the rest
+_WIDTH, _STEPS, _WIDER = 64, 1200, 128  # which suit most posteriors, and a regression on many rows
+CLOSE = 0.04  # nats of mean error over the covered depths, which moves a far posterior by 0.03 sd
+_WORK = 5e8  # for both schedules, in the units of `_step_cost`: about seven seconds
+
+
+class Learned(NamedTuple):
+    surrogate: Surrogate  # with its typical value near zero
+    settled: Array  # where chains on it came to rest
+    covered: Array  # rows at which it has been taught, down to the covered depth
+
+
+def _step_cost(dim: int, width: int) -> int:
+    """About the multiplications for each row of a batch."""
+    return (width + 32) * (width + 4 * dim + 100) * 6
+
+
+def learn(
+    teacher: Teacher,
+    draws: Evaluations,
+    weights: Array,
+    rng: Rng,
+    tell: Progress,
+    close: float,
+) -> Learned:
+    sample = Sample.independent(draws.rows, weights)
+    tails, explorer = power_tails(teacher, sample, rng), Explorer(sample, rng)
+    seen = [draws]
+
+    def ask(rows: Array) -> Evaluations:
+        rows = within_reach(tails, rows)
+        seen.append(teacher(np.vstack([draws.rows[:1], rows[teacher.resolves(rows)][1:]])))
+        return seen[-1]
+
+    reached = (within_reach(tails, draws.rows) == draws.rows).all(1)
+    trainer = SurrogateTrainer(draws.take(reached), weights[reached], tails, rng)
+    trainer.add(ask(explorer.pushed(teacher.affordable(_PUSHED_SHARE, _PUSHED))))
+    left = _WORK - _STEPS * _step_cost(sample.dim, _WIDTH)
+    schedules = [(_WIDTH, _STEPS), (_WIDER, int(left / _step_cost(sample.dim, _WIDER)))]
+    for number, (width, steps) in enumerate(schedules):
+        trainer.begin(width, steps)
+        for fraction in _STAGES[number:]:
+            tell(40 * (number + fraction), "learning the target")
+            network = trainer.run(fraction)
+            fresh = ask(explorer.explore(network, teacher.affordable(_EXPLORED_SHARE, _EXPLORED)))
+            error = trainer.error(fresh)
+            trainer.add(fresh)
+        if error < close or schedules[1][1] < _STEPS / 2:
+            break
+    rows, values, _ = pooled(seen)
+    covered = rows[values > np.median(draws.values) - COVERED_DEPTH]
+    return Learned(network, explorer.settled(network), covered)

@@ -1,0 +1,66 @@
+"""A target's values and gradients in standardised coordinates, within a budget."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fboost.core import NUMPY, Array, Host
+from fboost.models.targets import Target, in_batches, without_sentinels
+from fboost.transforms.support import SupportTransform
+
+_BATCH, _FEWEST_BATCHES = 512, 32  # one shape for a compiler, and little of a budget for padding
+_ROUNDING = 0.01  # standard units by which a row may move in the host's float type
+
+
+class Evaluations(NamedTuple):
+    rows: Array  # (n, d)
+    values: Array  # (n,), minus infinity where the target has no mass or is undefined
+    gradients: Array  # (n, d), NaN where there is none
+
+    def take(self, index: Array) -> "Evaluations":
+        return Evaluations(*(array[index] for array in self))
+
+    @property
+    def is_sound(self) -> Array:
+        return np.isfinite(self.values) & np.isfinite(self.gradients).all(1)
+
+
+def pooled(parts: Iterable[Evaluations]) -> Evaluations:
+    return Evaluations(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+class Teacher:
+    def __init__(self, host: Host, target: Target, support: SupportTransform, budget: int) -> None:
+        self.support, self.spent, self.budget = support, 0, budget
+        self._batch = max(1, min(target.batch, _BATCH, budget // _FEWEST_BATCHES))
+        placed, self._dtype = host.place(support), host.numpy_dtype
+
+        def log_density(rows: Array) -> Array:
+            values, log_jacobian = placed.inverse(host.ops, rows)
+            return target.log_density(values) + log_jacobian
+
+        self._both = partial(host.on_numpy, host.with_gradient(log_density))
+
+    def affordable(self, share: float, most: int) -> int:
+        """Rows in whole batches, for about this share of the budget."""
+        wanted = min(share * self.budget, most, self.budget - self.spent)
+        return max(1, int(wanted) // self._batch) * self._batch
+
+    def __call__(self, rows: Array) -> Evaluations:
+        padded = np.resize(rows, (len(rows) + -len(rows) % self._batch, rows.shape[1]))
+        self.spent += len(padded)
+        values, gradients = (
+            one[: len(rows)] for one in in_batches(self._both, padded, self._batch)
+        )
+        values = np.where(values < np.inf, without_sentinels(values), -np.inf)
+        gradients = np.where(np.isfinite(values)[:, None], gradients, np.nan)
+        return Evaluations(rows.astype(np.float32), values.astype(float), gradients.astype("f4"))
+
+    def resolves(self, rows: Array) -> Array:
+        """Which rows the host can tell from a bound, and from their neighbours."""
+        with np.errstate(all="ignore"):
+            values = self.support.inverse_rows(NUMPY, rows.astype(float)).astype(self._dtype)
+            back = self.support.forward(NUMPY, values.astype(float))[0]
+        return (np.abs(back - rows) < _ROUNDING).all(1)
