@@ -6,6 +6,7 @@ NumPyro's NUTS makes the draws and the truths for both hosts, but in the case `n
 import argparse
 import itertools
 import time
+import timeit
 from functools import partial
 
 import jax
@@ -23,17 +24,19 @@ POSTERIORS = (
 )  # fmt: skip
 
 
-def nuts(model, seed, draws=4000, chains=2, **options):
-    run = MCMC(
-        NUTS(model, **options),
-        num_warmup=600,
-        num_samples=draws // chains,
-        num_chains=chains,
-        chain_method="vectorized",
-        progress_bar=False,
-    )
-    run.run(jax.random.key(seed))
-    return {name: np.asarray(values, float) for name, values in run.get_samples().items()}
+def nuts(model, seed, draws=4000, **options):
+    """Two chains, from one compilation."""
+
+    @jax.jit
+    def chain(key):
+        run = MCMC(
+            NUTS(model, **options), num_warmup=600, num_samples=draws // 2, progress_bar=False
+        )
+        run.run(key)
+        return run.get_samples()
+
+    first, second = map(chain, jax.random.split(jax.random.key(seed)))
+    return {name: np.concatenate([first[name], second[name]], dtype=float) for name in first}
 
 
 def own_draws(q, count, seed):
@@ -81,10 +84,31 @@ def shift(model, q, exact):
     return np.abs(moved / rows.std(0)).max()
 
 
+def gradient_time(host, q):
+    """In microseconds, as one call from Python."""
+    point = host.array(own_draws(q, 1, 0)[0])
+    if host is JAX:
+        compiled = jax.jit(jax.grad(q.log_prob))
+
+        def call():
+            compiled(point).block_until_ready()
+    else:
+        point.requires_grad_()
+
+        def call():
+            host.xp.autograd.grad(q.log_prob(point), point)
+
+    return 1e6 * min(timeit.repeat(call, number=100, repeat=5)) / 100
+
+
 def posteriors(host, seed, names=POSTERIORS):
-    print("| posterior | columns | KL: alone, taught | shift: alone, taught | seconds: alone, taught |")
+    print(
+        "| posterior | columns | KL | shift | seconds | gradient, µs |, each from draws alone and taught"
+    )
     for name in names:
-        model, own = (getattr(models, name)(one, np.random.default_rng(seed)) for one in (JAX, host))
+        model, own = (
+            getattr(models, name)(one, np.random.default_rng(seed)) for one in (JAX, host)
+        )
         draws, fits, seconds = nuts(model, seed), [], []
         for log_density in None, "auto":
             start = time.perf_counter()
@@ -98,9 +122,20 @@ def posteriors(host, seed, names=POSTERIORS):
             mean, sd = rows[:, column].mean(), rows[:, column].std()
             later = nuts(measured(model, fits[0].names, column, mean + 8 * sd, sd), seed, 8000)
             shifts.append([shift(model, q, later) for q in fits])
-        cells = [kl(model, q, exact) for q in fits], np.max(shifts, axis=0), seconds
-        texts = (", ".join(f"{value:.2g}" for value in cell) for cell in cells)
-        print(f"| {name} | {rows.shape[1]} |", " | ".join(texts), "|", *fits[1].report.notes, flush=True)
+        cells = (
+            [kl(model, q, exact) for q in fits],
+            np.max(shifts, axis=0),
+            seconds,
+            [gradient_time(host, q) for q in fits],
+        )
+        texts = (", ".join(f"{value:.3g}" for value in cell) for cell in cells)
+        print(
+            f"| {name} | {rows.shape[1]} |",
+            " | ".join(texts),
+            "|",
+            *fits[1].report.notes,
+            flush=True,
+        )
 
 
 def grid_kl(q, mean_of, sd, y):
@@ -115,7 +150,14 @@ def grid_kl(q, mean_of, sd, y):
 def host_nuts(host, model, y, seed):
     """Two chains with the host's defaults, as `fit` takes them."""
     if host is JAX:
-        run = MCMC(NUTS(model), num_warmup=500, num_samples=2000, num_chains=2, chain_method="vectorized", progress_bar=False)
+        run = MCMC(
+            NUTS(model),
+            num_warmup=500,
+            num_samples=2000,
+            num_chains=2,
+            chain_method="vectorized",
+            progress_bar=False,
+        )
         run.run(jax.random.key(seed), y)
         return {"data": run}
     chains = []
@@ -132,7 +174,9 @@ def nuts_updates(host, seed):
     y = np.random.default_rng(seed).normal(2, 1.5, (8, 10))
     prior = model = partial(models.hyperbola, host)
     for step, batch in enumerate(y):
-        q = host.api.BoostedDistribution.fit(**host_nuts(host, prior, host.array(batch), 8 * seed + step))
+        q = host.api.BoostedDistribution.fit(
+            **host_nuts(host, prior, host.array(batch), 8 * seed + step)
+        )
         prior = q.as_prior(model)
     print(f"eight NUTS-and-fit updates: KL {grid_kl(q, np.multiply, 1.5, y.ravel()):.2g}")
 
@@ -181,7 +225,10 @@ def horseshoe(host, seed):
         q = JAX.api.BoostedDistribution.fit(first, model=model, log_density=log_density)
         seconds = time.perf_counter() - start
         second = run(q.as_prior(models.horseshoe_model(JAX, x[100:], y[100:])), draws=8000)
-        print(f"horseshoe, log_density={log_density}, {seconds:.0f} s:", _compared(coefficients(second), exact))
+        print(
+            f"horseshoe, log_density={log_density}, {seconds:.0f} s:",
+            _compared(coefficients(second), exact),
+        )
 
 
 def shards(host, seed):
@@ -207,7 +254,7 @@ def temper(host, seed):
     half, seconds = q.temper(0.5), time.perf_counter() - start
     log_p = stats.norm.logpdf(second).sum(1) - 6 * np.log(2 * 0.3)
     found = (log_p - half.logpdf(curved(2**0.5 * second))).mean()
-    print(f"temper: {seconds:.1f} s, KL {half.report.kl:.2g} from the fit's power, {found:.2g} from the truth's")
+    print(f"temper: {seconds:.1f} s, KL {found:.2g} from the truth's own power")
 
 
 CASES = posteriors, nuts_updates, updates, poisson_counts, horseshoe, shards, temper

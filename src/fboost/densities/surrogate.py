@@ -61,14 +61,21 @@ class Surrogate(Record):
     linear: Array  # (k, d): into the squares
     # (2, 2 k + 1, 1): the head's range where it was trained. So past that, the squares must win.
     limits: Array
+    box: Array  # (2, d, 1): likewise for the columns, past which a square is added
+    stiffness: Array  # (d, 1), of those
 
     def log_density(self, ops: ArrayOps, rows: Array) -> Array:
-        white, log_powers = self.whiten(ops, rows)
-        return self.forward(ops, white).value + log_powers
+        columns, white, log_powers = self.coordinates(ops, rows)
+        beyond = ops.sum_squares(self.excess(ops, columns))
+        return self.forward(ops, white).value + log_powers - 0.5 * beyond
 
-    def whiten(self, ops: ArrayOps, rows: Array) -> tuple[Array, Array]:
+    def excess(self, ops: ArrayOps, columns: Array) -> Array:
+        return self.stiffness * (columns - ops.clip(columns, self.box[0], self.box[1]))
+
+    def coordinates(self, ops: ArrayOps, rows: Array) -> tuple[Array, Array, Array]:
+        """The columns, the white ones, and the powers' share of the log-density."""
         columns, log_powers = self.tails.apply(ops, rows.T) if self.tails else (rows.T, 0.0)
-        return ops.affine(self.whitener, columns, self.offset), log_powers
+        return columns, ops.affine(self.whitener, columns, self.offset), log_powers
 
     def forward(self, ops: ArrayOps, white: Array) -> Activations:
         inputs = _LINEAR_REACH * ops.asinh(white / _LINEAR_REACH)
@@ -81,7 +88,7 @@ class Surrogate(Record):
         shifts, log_precisions = ops.halves(head[:-1])
         precisions = ops.xp.exp(log_precisions)
         deviates = precisions * ops.affine(self.linear, white, shifts)
-        value = head[-1] + (log_precisions - 0.5 * deviates * deviates).sum(0)
+        value = head[-1] - 0.5 * ops.sum_squares(deviates)
         return Activations(
             inputs, first_in, first, second_in, second, head, precisions, deviates, value
         )

@@ -154,7 +154,7 @@ SCHEMA = {
     ),
     "surrogate": _kind(
         Surrogate, "tails", "whitener", "offset", "first_weight", "first_bias", "second_weight",
-        "second_bias", "head_weight", "head_bias", "linear", "limits",
+        "second_bias", "head_weight", "head_bias", "linear", "limits", "box", "stiffness",
     ),
     "power_tails": _kind(PowerTails, "slopes", "offsets", "shifts", "powers"),
 }

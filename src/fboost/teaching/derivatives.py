@@ -38,7 +38,7 @@ class Derivatives:
         self._second = _Unit.of(found.second_in, found.second)
         self._is_free = (found.head > network.limits[0]) & (found.head < network.limits[1])
         self._by_shifts = -found.deviates * found.precisions
-        parts = self._by_shifts, 1 - found.deviates**2, np.ones_like(white[:1])
+        parts = self._by_shifts, -(found.deviates**2), np.ones_like(white[:1])
         self._by_head = np.concatenate(parts) * self._is_free
         self._by_second = network.head_weight.T @ self._by_head
         self._by_second_in = self._by_second * self._second.slope
@@ -64,7 +64,7 @@ class Derivatives:
         d_deviates = stretch + found.precisions * (network.linear @ along + d_shifts)
 
         shifts = pulls * self._by_shifts - found.precisions * (d_deviates + stretch)
-        logs = pulls - found.deviates * (pulls * found.deviates + 2 * d_deviates)
+        logs = -found.deviates * (pulls * found.deviates + 2 * d_deviates)
         head = np.concatenate([shifts, logs, pulls[None]]) * self._is_free
         second = network.head_weight.T @ head
         second_in = second * self._second.slope
@@ -94,11 +94,13 @@ def value_and_gradient(network: Surrogate, rows: Array) -> tuple[Array, Array]:
     """At standardised rows (n, d)."""
 
     def evaluate(chunk: Array) -> Array:
-        white, log_powers = network.whiten(NUMPY, chunk)
+        columns, white, log_powers = network.coordinates(NUMPY, chunk)
         found = Derivatives(network, white)
         stretch, by_powers = tail_derivatives(network.tails, chunk)
-        gradient = network.whitener.T @ found.gradient * stretch + by_powers
-        return np.vstack([found.value + log_powers, gradient]).T
+        excess = network.excess(NUMPY, columns)
+        gradient = network.whitener.T @ found.gradient - network.stiffness * excess
+        value = found.value + log_powers - 0.5 * NUMPY.sum_squares(excess)
+        return np.vstack([value, gradient * stretch + by_powers]).T
 
     both = NUMPY.map_rows(evaluate, rows.astype(np.float32), BATCH)
     return both[:, 0], both[:, 1:]

@@ -5,7 +5,7 @@ The surrogate costs no evaluations, so these are fitted to as many weighted draw
 
 import math
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -35,14 +35,14 @@ from fboost.densities.transformed import through
 from fboost.teaching.derivatives import value_and_gradient
 from fboost.teaching.lessons import Learned
 from fboost.teaching.regression import COVERED_DEPTH
-from fboost.teaching.slices import sliced_mixture
+from fboost.teaching.slices import Walk, through_warps
 from fboost.training.em import cover
 from fboost.training.margins import power_margins
 from fboost.training.soap import BATCH
 from fboost.training.warped_mixture import warped_mixture
 from fboost.training.warps import column_warps, warped
 from fboost.transforms.support import SupportTransform
-from fboost.transforms.transform import Warps
+from fboost.transforms.transform import Warps, inverse_all
 
 _AIMED_EXCESS = 3e-5  # mass above the ceiling: a third of what is promised, since it is an estimate
 _TAIL = 0.005  # the mass whose log-ratios give the rate of their tail
@@ -131,9 +131,9 @@ class EnvelopeFitter:
             shares @ (slips - shares @ slips) ** 2 / 2
             < dim * (dim + 3) / (4 * size) + NEGLIGIBLE_KL
         )
-        refits = [self._sliced, self._sliced, *[self._warped] * (dim <= _MAX_WARPED)]
-        if dim <= _FEW:
-            refits = [self._warped, self._sliced, self._warped]
+        refits = [self._sliced, self._warped_and_sliced] if dim > 1 else []
+        if dim <= _MAX_WARPED:
+            refits.insert(0 if dim <= _FEW else len(refits), self._warped)
         for done, refit in enumerate(refits):
             if best.acceptance > _FAST and (done or is_enough):
                 break
@@ -183,21 +183,28 @@ class EnvelopeFitter:
         some = sample.at_most(_REFIT_ROWS, self._rng)
         return _named(*warped_mixture(self._support, some, self._rng, levels=4))
 
-    def _sliced(self, sample: Sample) -> Cover:
-        with np.errstate(all="ignore"):
-            gradients = value_and_gradient(self._network, sample.rows)[1]
+    def _sliced(self, sample: Sample, warps: Warps = (), margins: Warps = ()) -> Cover:
+        both, some = margins + warps, sample.at_most(_REFIT_ROWS, self._rng)
+
+        def at(rows: Array) -> tuple[Array, ...]:
+            with np.errstate(all="ignore"):
+                return through_warps(both, rows, *value_and_gradient(self._network, rows))
+
+        def evaluate(rows: Array) -> tuple[Array, Array]:
+            _, values, gradients = at(inverse_all(NUMPY, both, rows)[0] if both else rows)
+            return values, gradients
+
+        rows, _, gradients = at(some.rows.astype(float))
         kept = (np.abs(gradients) < FAR).all(1)
-        some, margins = sample.at_most(_REFIT_ROWS, self._rng), self._margins
-        warps = column_warps(warped(some, margins), None)
+        walk = Walk(replace(some, rows=rows)[kept], gradients[kept])
         return _named(
-            margins, warps, sliced_mixture(sample[kept], gradients[kept], margins + warps)
+            margins, warps, walk.mixture(walk.slices(evaluate, BATCH + 6 * some.dim, self._rng))
         )
 
-    @cached_property
-    def _margins(self) -> Warps:
-        return power_margins(
-            self._support, replace(self._draws, rows=self._draws.rows.astype(float))
-        )
+    def _warped_and_sliced(self, sample: Sample) -> Cover:
+        some = sample.at_most(_REFIT_ROWS, self._rng)
+        margins = power_margins(self._support, replace(some, rows=some.rows.astype(float)))
+        return self._sliced(sample, column_warps(warped(some, margins), None), margins)
 
     def _finished(self, trial: _Trial) -> Enveloped:
         envelope = trial.candidate.envelope()

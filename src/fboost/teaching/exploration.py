@@ -11,7 +11,6 @@ from fboost.core import FAR, NUMPY, Array, Rng, Sample, to_float32
 from fboost.densities.gaussian import Gaussian
 from fboost.densities.surrogate import Surrogate
 from fboost.teaching.derivatives import value_and_gradient
-from fboost.training.soap import BATCH
 
 CHAINS, _LEAPS, _MOVES = 1024, 4, 10  # which carry a chain to its spring's end in one or two runs
 # A spring pulls on a direction's asinh. At its longest, it holds a Gaussian, an exponential or a
@@ -20,8 +19,8 @@ _UNIT, _STIFFNESS, _LONGEST = 3.0, 2.0, 16.0
 _HEATED, _DEPTH, _HOTTEST = 0.3, 25.0, 9.0  # the share of chains without a spring, and their reach
 _RESTARTED = 0.6  # the share of chains in each run; the others may get further
 _JITTERED = 0.2  # the share of rows that are thrown off the chains, to show the sides of a ridge
+_OTHER_STARTS = 0.15  # against the draws
 _PUSH = 8.0  # standard deviations, at which a Gaussian is 32 nats down
-_KICK = 1.5  # conditional standard deviations, by which a chain is sent down a funnel's neck
 
 
 class Explorer:
@@ -31,7 +30,7 @@ class Explorer:
         mean, covariance = sample.without_outliers().moments()
         normal = Gaussian.from_moments(mean, covariance + 1e-10 * np.eye(sample.dim))
         self._sample, self._normal, self._rng = sample, to_float32(normal), rng
-        self._white, self._directions, self._kicks = np.zeros((3, CHAINS, sample.dim), np.float32)
+        self._white, self._directions = np.zeros((2, CHAINS, sample.dim), np.float32)
         self._lengths, self._springs, self._betas, self._steps = np.zeros((4, CHAINS), np.float32)
         self._restart(np.ones(CHAINS, bool))
 
@@ -40,6 +39,12 @@ class Explorer:
         moves = _PUSH * self._rng.random((count, 1)) ** 2 * self._some_directions(count)
         return self._jittered(self._starts(count) + moves, 1.0)
 
+    def add_starts(self, rows: Array) -> None:
+        """From which a few of the chains will start."""
+        if len(rows):
+            weights = np.full(len(rows), _OTHER_STARTS * self._sample.weights.sum() / len(rows))
+            self._sample += Sample.independent(rows, weights)
+
     def explore(self, network: Surrogate, count: int) -> Array:
         """At most this many rows, from the chains' next moves."""
         self._restart(self._rng.random(CHAINS) < _RESTARTED)
@@ -47,7 +52,7 @@ class Explorer:
 
     def settled(self, network: Surrogate) -> Array:
         """Where the chains end once they are let go: in the bulk, or in any other mode."""
-        self._springs[:], self._betas[:], self._kicks[:] = 0, 1, 0
+        self._springs[:], self._betas[:] = 0, 1
         self._run(network)
         return self._rows(self._white)
 
@@ -78,51 +83,42 @@ class Explorer:
         self._springs[which], self._lengths[which] = _STIFFNESS * ~heated, _LONGEST * reach
         self._betas[which] = 1 / (1 + heated * reach**2 * min(2 * _DEPTH / dim, _HOTTEST - 1))
         self._steps[which] = 0.4 * dim**-0.25
-        # In a neck the density rises, and steps shrink too fast for a spring to make headway.
-        moves = self._directions[which] @ self._normal.root
-        chief = np.abs(moves).argmax(1)
-        signs = np.sign(moves[np.arange(count), chief]) * ~heated * (rng.random(count) < 0.5)
-        self._kicks[which] = _KICK * signs[:, None] * _unit(self._normal.whitener[chief])
 
-    def _target(self, network: Surrogate, white: Array) -> tuple[Array, Array, Array]:
-        """The network's value, and then each chain's own log-density and its gradient."""
+    def _target(self, network: Surrogate, white: Array) -> tuple[Array, Array]:
+        """Each chain's own log-density and its gradient."""
         distances = np.einsum("ij,ij->i", white, self._directions) / _UNIT
         values, gradients = value_and_gradient(network, self._rows(white))
         slack = self._lengths - _UNIT * NUMPY.asinh(distances)
         force = self._springs * slack / np.sqrt(1 + distances**2)
         slopes = self._betas[:, None] * (gradients @ self._normal.root.T)
         own = self._betas * values - 0.5 * self._springs * slack**2
-        return values, own, slopes + force[:, None] * self._directions
+        return own, slopes + force[:, None] * self._directions
 
     def _run(self, network: Surrogate) -> Array:
         """The white rows that the chains visit."""
-        usual = np.quantile(network.log_density(NUMPY, self._rows(self._starts(BATCH))), 0.1)
-        heights, visited = network.log_density(NUMPY, self._rows(self._white)), []
+        visited = []
         for _ in range(_MOVES):
-            self._white += (
-                self._kicks * ((heights > usual) * self._rng.random(CHAINS, "f4"))[:, None]
-            )
-            heights, gains, moved = self._move(network)
+            gains, moved = self._move(network)
             self._steps *= np.where(moved, 1.2, np.where(gains > -3, 0.7, 0.35))
-            visited.append(self._white[moved | self._kicks.any(1)])
+            visited.append(self._white[moved])
         return np.concatenate(visited)
 
-    def _move(self, network: Surrogate) -> tuple[Array, Array, Array]:
-        """Each chain's new height on the network, its log-odds of moving, and whether it did."""
+    def _move(self, network: Surrogate) -> tuple[Array, Array]:
+        """Each chain's log-odds of moving, and whether it did."""
         rng, white = self._rng, self._white
         step = self._steps[:, None] * (0.5 + 0.7 * rng.random((CHAINS, 1), "f4"))
         momentum = start = rng.standard_normal(white.shape, np.float32)
         with np.errstate(all="ignore"):  # a leap that diverges is rejected
-            heights, value, slope = self._target(network, white)
+            value, slope = self._target(network, white)
             for _ in range(_LEAPS):
                 momentum = momentum + 0.5 * step * slope
                 white = white + step * momentum
-                new_heights, new_value, slope = self._target(network, white)
+                new_value, slope = self._target(network, white)
                 momentum = momentum + 0.5 * step * slope
             gains = new_value - value + 0.5 * (start**2 - momentum**2).sum(1)
         moved = (gains > -rng.standard_exponential(CHAINS)) & (np.abs(white) < FAR).all(1)
         self._white = np.where(moved[:, None], white, self._white)
-        return np.where(moved, new_heights, heights), gains, moved
+        return gains, moved
 
 
 class MarginalExplorer(Explorer):
@@ -135,7 +131,7 @@ class MarginalExplorer(Explorer):
     def draws(self, network: Surrogate, moves: int) -> Array:
         """From fresh chains, once they have found their places and their step sizes."""
         self._restart(np.ones(CHAINS, bool))
-        self._springs[:], self._betas[:], self._kicks[:] = _STIFFNESS * (self._betas == 1), 1, 0
+        self._springs[:], self._betas[:] = _STIFFNESS * (self._betas == 1), 1
         for _ in range(2):
             self._run(network)
         self._steps *= 0.8

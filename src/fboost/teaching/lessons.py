@@ -1,14 +1,16 @@
 """The loop that trains a surrogate: fit it, explore it, ask the teacher there, and again."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from fboost.core import Array, Progress, Rng, Sample
-from fboost.densities.surrogate import Surrogate
+from fboost.densities.surrogate import PowerTails, Surrogate
 from fboost.teaching.exploration import Explorer
 from fboost.teaching.powers import power_tails, within_reach
 from fboost.teaching.regression import COVERED_DEPTH, SurrogateTrainer
+from fboost.teaching.slices import Walk
 from fboost.teaching.teacher import Evaluations, Teacher, pooled
 
 _STAGES = 0.12, 0.3, 0.55, 1.0  # of a schedule, after each of which the chains explore
@@ -16,6 +18,7 @@ _PUSHED, _EXPLORED = 12_288, 8192  # rows, past which a network of this size lea
 _PUSHED_SHARE, _EXPLORED_SHARE = 0.14, 0.07  # of the budget, which leaves a third for the rest
 _WIDTH, _STEPS, _WIDER = 64, 1200, 128  # which suit most posteriors, and a regression on many rows
 CLOSE = 0.04  # nats of mean error over the covered depths, which moves a far posterior by 0.03 sd
+_WALK_SHARE, _ROWS_A_COLUMN, _KEPT_ROWS = 0.2, 4, 128  # of the budget; in a slice, and to train on
 _WORK = 5e8  # for both schedules, in the units of `_step_cost`: about seven seconds
 
 
@@ -28,6 +31,19 @@ class Learned(NamedTuple):
 def _step_cost(dim: int, width: int) -> int:
     """About the multiplications for each row of a batch."""
     return (width + 32) * (width + 4 * dim + 100) * 6
+
+
+def _schedules(dim: int) -> list[tuple[int, int]]:
+    """Widths and steps: a quick one and then a wider, or just one if there is no time for both."""
+    steps = int((_WORK - _STEPS * _step_cost(dim, _WIDTH)) / _step_cost(dim, _WIDER))
+    if steps >= _STEPS / 2:
+        return [(_WIDTH, _STEPS), (_WIDER, steps)]
+    widths = [
+        width
+        for width in range(_WIDTH, _WIDER, 16)
+        if _STEPS * _step_cost(dim, width) < 0.9 * _WORK
+    ]
+    return [(max(widths, default=_WIDTH), _STEPS)]
 
 
 def learn(
@@ -50,8 +66,10 @@ def learn(
     reached = (within_reach(tails, draws.rows) == draws.rows).all(1)
     trainer = SurrogateTrainer(draws.take(reached), weights[reached], tails, rng)
     trainer.add(ask(explorer.pushed(teacher.affordable(_PUSHED_SHARE, _PUSHED))))
-    left = _WORK - _STEPS * _step_cost(sample.dim, _WIDTH)
-    schedules = [(_WIDTH, _STEPS), (_WIDER, int(left / _step_cost(sample.dim, _WIDER)))]
+    seen.append(walked := _along_a_neck(teacher, sample, draws, tails, rng))
+    trainer.add(walked)
+    explorer.add_starts(walked.rows)
+    schedules = _schedules(sample.dim)
     for number, (width, steps) in enumerate(schedules):
         trainer.begin(width, steps)
         for fraction in _STAGES[number:]:
@@ -60,8 +78,29 @@ def learn(
             fresh = ask(explorer.explore(network, teacher.affordable(_EXPLORED_SHARE, _EXPLORED)))
             error = trainer.error(fresh)
             trainer.add(fresh)
-        if error < close or schedules[1][1] < _STEPS / 2:
+        if error < close:
             break
     rows, values, _ = pooled(seen)
     covered = rows[values > np.median(draws.values) - COVERED_DEPTH]
     return Learned(network, explorer.settled(network), covered)
+
+
+def _along_a_neck(
+    teacher: Teacher, sample: Sample, draws: Evaluations, tails: PowerTails | None, rng: Rng
+) -> Evaluations:
+    """Some rows of each slice of a walk on the target itself, as far as the budget allows."""
+    seen, count = [draws.take(slice(0))], teacher.whole_batches(_ROWS_A_COLUMN * sample.dim)
+    most = teacher.spent + _WALK_SHARE * teacher.budget
+
+    def evaluate(rows: Array) -> tuple[Array, Array]:
+        is_near = teacher.resolves(rows) & (within_reach(tails, rows) == rows).all(1)
+        if teacher.spent + count > most or not is_near.all():
+            return np.full(len(rows), np.nan), rows
+        seen.append((found := teacher(rows)).take(slice(_KEPT_ROWS)))
+        return found.values, found.gradients
+
+    if sample.dim > 1:
+        Walk(replace(sample, rows=sample.rows.astype(float)), draws.gradients).slices(
+            evaluate, count, rng
+        )
+    return pooled(seen)

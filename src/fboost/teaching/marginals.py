@@ -39,6 +39,7 @@ from fboost.teaching.gaussian import from_gradients
 from fboost.teaching.lessons import Learned
 from fboost.teaching.powers import powers_of, shown_tails, within_reach
 from fboost.teaching.regression import SurrogateTrainer, WhiteRows, depth_weights
+from fboost.teaching.slices import restated
 from fboost.teaching.teacher import Evaluations
 from fboost.training.preconditioning import PRECONDITIONER_ROWS
 from fboost.transforms.support import SupportTransform
@@ -48,7 +49,6 @@ _WIDTH, _STEPS = 48, 900  # few, so that the network averages the noise and does
 _LEVEL_WEIGHT, _BULK = 0.01, 4.0  # of a plain fit's values, to this depth: they only weigh modes
 _HUBER = 3.0  # times the usual noise, which a funnel's neck far exceeds
 _HELD_OUT = 16_384  # fresh draws, on which the two marginals are compared
-_STEP = 1e-4  # of the differences between two standardisations, in float64
 
 
 class _NoisyTrainer(SurrogateTrainer):
@@ -153,10 +153,7 @@ def _noisy_gradients(
         values = own.inverse_rows(NUMPY, rows.astype(float) + step)
         return support.forward(NUMPY, values[:, columns])[0]
 
-    below, at, above = map(restandardised, (-_STEP, 0, _STEP))
-    with np.errstate(all="ignore"):  # a row that rounds onto a bound is dropped
-        slopes = (above - below) / (2 * _STEP)
-        gradients = (gradients - (above - 2 * at + below) / _STEP**2 / slopes) / slopes
+    at, gradients = restated(restandardised, gradients)
     return at.astype("f4"), gradients.astype("f4"), powers_of(network.tails, own.dim)[:, free]
 
 

@@ -20,8 +20,12 @@ _VALUE_WEIGHT = 0.3  # against the gradient, which tells d times as much
 _HUBER = 0.3  # nats, or white units of slope, past which an error counts in proportion
 _STEEP = 4.0  # a mean squared slope, past which a gradient's error is taken as a share of it
 _FAR_OFF = 5.0  # nats of error, past which the value must be mended before the slope
-_MAX_PRIORITY = 100.0  # how much more often than most the worst rows are shown
+_MAX_PRIORITY = 10.0  # how much more often than most the worst rows are shown
 _RATE, _SQUARES_RATE = 0.01, 0.3  # at the peak; and the squares' share, since each moves the value
+_BOX_UNITS = 8.0  # to a coordinate's range: past it, a Gaussian's precision grows by a quarter
+_WALL_UNITS, _EDGE, _SHALLOW = 100.0, 0.02, 5.0  # instead, if rows so near the edge are so high
+
+_THINNEST = 1e-3  # of the usual spread, which is about how well a linear map can be trained
 _MAX_LOG_PRECISION = 12.0  # which is about all that float32 resolves
 # Only these squares have a centre that varies. The others can narrow without end, as in a funnel.
 _FEWEST_SHIFTED, _MOST_SHIFTED = 8, 32
@@ -51,7 +55,16 @@ class SurrogateTrainer:
         self._start_as_gaussian(weights)
 
     def add(self, evaluations: Evaluations) -> None:
-        both = zip(self._examples, self._converted(evaluations), strict=True)
+        new = self._converted(evaluations)
+        # A neck that is too thin to learn is left out. Else it would be learned as high and wide.
+        is_thin = (new.steepness > _THINNEST**-2 * (1 + self._usual_steepness)) & (
+            new.steepness < np.inf
+        )
+        new.values[is_thin], new.steepness[is_thin] = (
+            np.minimum(new.values[is_thin], -4 * _DEEP),
+            np.inf,
+        )
+        both = zip(self._examples, new, strict=True)
         self._examples = WhiteRows(*map(np.concatenate, both))
 
     def error(self, evaluations: Evaluations) -> float:
@@ -79,7 +92,7 @@ class SurrogateTrainer:
         }
         rules |= dict.fromkeys(("first_bias", "second_bias", "head_bias"), StepRule())
         rules["head_weight"] = matrix._replace(scale=scales)
-        start = {name: getattr(network, name) for name in rules}
+        start = _with_volume({name: getattr(network, name) for name in rules}, -1)
         schedule = Schedule(steps, _RATE, check_every=10, patience=steps)
         self._optimiser = SOAP(start, rules, self._gradient, self._score, schedule)
 
@@ -88,9 +101,22 @@ class SurrogateTrainer:
         white, values, *_ = self._examples
         self._edges = np.cumsum(self._priorities(), dtype=float)
         with np.errstate(all="ignore"):  # the optimiser skips a step that overflows
-            self.network = replace(self.network, **self._optimiser.run(fraction))
-        limits = self._heads_and_values(white[values > -2 * _DEEP])[0]
-        return replace(self.network, limits=limits[..., None])
+            self.network = self._network_at(self._optimiser.run(fraction))
+        return self._held_to(white[kept := values > -2 * _DEEP], values[kept])
+
+    def _held_to(self, white: Array, values: Array) -> Surrogate:
+        network = self.network
+        columns = np.linalg.inv(network.whitener) @ (white.T - network.offset)
+        box = np.stack([columns.min(1), columns.max(1)])[..., None]
+        # Where the density is still high at the edge, as in a neck, any widening past it is mass.
+        gaps = np.minimum(columns - box[0], box[1] - columns) / (box[1] - box[0])
+        is_high = ((gaps < _EDGE) & (values > -_SHALLOW)).any(1, keepdims=True)
+        stiffness = np.where(is_high, _WALL_UNITS, _BOX_UNITS) / (box[1] - box[0])
+        limits = self._heads_and_values(white)[0][..., None]
+        return to_float32(replace(network, limits=limits, box=box, stiffness=stiffness))
+
+    def _network_at(self, parameters: Parameters) -> Surrogate:
+        return replace(self.network, **_with_volume(parameters, 1))
 
     def _heads_and_values(self, white: Array) -> tuple[Array, Array]:
         """The least and the greatest of each head (2, 2 k + 1), and the value at each row."""
@@ -113,7 +139,7 @@ class SurrogateTrainer:
 
     def _converted(self, evaluations: Evaluations) -> WhiteRows:
         network, (rows, values, gradients) = self.network, evaluations
-        white, log_powers = network.whiten(NUMPY, rows)
+        _, white, log_powers = network.coordinates(NUMPY, rows)
         stretch, by_powers = tail_derivatives(network.tails, rows)
         gradients = (
             np.where(evaluations.is_sound, gradients.T, 0).clip(-FAR, FAR) - by_powers
@@ -138,9 +164,11 @@ class SurrogateTrainer:
     def _gradient(self, parameters: Parameters, _: int) -> Parameters:
         chosen = np.searchsorted(self._edges, self._edges[-1] * self._rng.random(BATCH))
         batch = WhiteRows(*(part[chosen] for part in self._examples))
-        network = replace(self.network, **parameters)
+        network = self._network_at(parameters)
         found = Derivatives(network, np.ascontiguousarray(batch.white.T))
         result = found.by_parameters(*self._loss_slopes(network, found, batch))
+        for head in result["head_weight"], result["head_bias"]:
+            head[len(head) // 2 : -1] += head[-1]
         result["head_weight"] *= self._is_trained
         return result
 
@@ -165,6 +193,17 @@ def depth_weights(values: Array, predicted: Array) -> Array:
     return (depths < 4 * _DEEP) / (1 + depths / _QUARTER_WEIGHT) ** 2
 
 
+def _with_volume(parameters: Parameters, sign: int) -> Parameters:
+    """With the log-precisions added to the level, or taken from it.
+
+    The optimiser moves the level without them, so that narrowing a square keeps its mass.
+    """
+    heads = {name: parameters[name].copy() for name in ("head_weight", "head_bias")}
+    for head in heads.values():
+        head[-1] += sign * head[len(head) // 2 : -1].sum(0)
+    return parameters | heads
+
+
 def _blank(tails: PowerTails | None, sample: Sample, rng: Rng) -> Surrogate:
     """Without hidden units, in coordinates that whiten the sample."""
     (mean, covariance), dim = sample.without_outliers().moments(), sample.dim
@@ -185,6 +224,8 @@ def _blank(tails: PowerTails | None, sample: Sample, rng: Rng) -> Surrogate:
         head_bias=np.zeros((2 * squares + 1, 1)),
         linear=rng.normal(0, 0.1 / math.sqrt(dim), (squares, dim)),
         limits=np.stack([-limits, limits]),
+        box=np.zeros((2, dim, 1)),
+        stiffness=np.zeros((dim, 1)),
     )
     return to_float32(blank)
 

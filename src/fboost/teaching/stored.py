@@ -1,8 +1,5 @@
 """A round from the values that a sampler stored with its draws, where it gave no gradients."""
 
-import os
-from dataclasses import replace
-
 import numpy as np
 from scipy.spatial import KDTree
 
@@ -19,12 +16,7 @@ from fboost.teaching.stepping import with_step
 from fboost.teaching.teacher import Evaluations
 from fboost.training.soap import BATCH, Parameters
 
-P = eval(os.environ.get("P", "{}"))
-_WIDTH, _STEPS, _DECAY = (
-    P.get("h", 32),
-    P.get("steps", 1500),
-    P.get("wd", 0.3),
-)  # small and held in, since each row tells one number
+_WIDTH, _STEPS, _DECAY = 32, 1500, 0.3  # small and held in, since each row tells one number
 _HUBER = 0.5  # nats
 _MAX_ROWS = 50_000  # about as many as the network can make use of
 
@@ -41,7 +33,7 @@ class _ValueTrainer(SurrogateTrainer):
 
     def _score(self, parameters: Parameters) -> float:
         white, values, *_ = self._converted(self.checks)
-        errors = replace(self.network, **parameters).forward(NUMPY, white.T).value - values
+        errors = self._network_at(parameters).forward(NUMPY, white.T).value - values
         return -float(np.sqrt(_HUBER**2 + errors**2).mean())
 
     def _loss_slopes(

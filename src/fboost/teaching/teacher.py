@@ -10,7 +10,7 @@ from fboost.core import NUMPY, Array, Host
 from fboost.models.targets import Target, in_batches, without_sentinels
 from fboost.transforms.support import SupportTransform
 
-_BATCH, _FEWEST_BATCHES = 512, 32  # one shape for a compiler, and little of a budget for padding
+_BATCH, _FEWEST_BATCHES = 256, 32  # one shape for a compiler, and little of a budget for padding
 _ROUNDING = 0.01  # standard units by which a row may move in the host's float type
 
 
@@ -48,8 +48,11 @@ class Teacher:
         wanted = min(share * self.budget, most, self.budget - self.spent)
         return max(1, int(wanted) // self._batch) * self._batch
 
+    def whole_batches(self, count: int) -> int:
+        return count + -count % self._batch
+
     def __call__(self, rows: Array) -> Evaluations:
-        padded = np.resize(rows, (len(rows) + -len(rows) % self._batch, rows.shape[1]))
+        padded = np.resize(rows, (self.whole_batches(len(rows)), rows.shape[1]))
         self.spent += len(padded)
         values, gradients = (
             one[: len(rows)] for one in in_batches(self._both, padded, self._batch)

@@ -54,13 +54,13 @@ def inverse_all(ops: ArrayOps, transforms: Sequence[Transform], rows: Array) -> 
 
 
 class Whitening(Transform):
-    whitener: Array  # (d, d)
+    whitener: Array  # (d, d), upper triangular
     colourer: Array  # its inverse
     log_volume: Array  # of that
 
     @classmethod
     def from_parameters(cls, whitener: Array) -> Self:
-        return cls(whitener, np.linalg.inv(whitener), np.asarray(-np.linalg.slogdet(whitener)[1]))
+        return cls(whitener, np.linalg.inv(whitener), np.asarray(-np.log(np.diag(whitener)).sum()))
 
     def forward(self, ops: ArrayOps, rows: Array) -> tuple[Array, Array]:
         return rows @ self.whitener, -self.log_volume
