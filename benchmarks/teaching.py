@@ -102,9 +102,7 @@ def gradient_time(host, q):
 
 
 def posteriors(host, seed, names=POSTERIORS):
-    print(
-        "| posterior | columns | KL | shift | seconds | gradient, µs |, each from draws alone and taught"
-    )
+    print("| posterior | columns | KL | shift | seconds | gradient, µs |; from draws, then taught")
     for name in names:
         model, own = (
             getattr(models, name)(one, np.random.default_rng(seed)) for one in (JAX, host)

@@ -84,7 +84,8 @@ class BoostedDistributionBase(DensityQueries):
             log_density: What to learn from besides the draws, if they prove to follow it. "auto"
                 is the model's, if there is one, and None is nothing. It may be a differentiable
                 function of one flat row, or its values at the draws; neither need be normalised.
-            max_evaluations: Of the model or the function. By default 25 a draw, up to 200,000.
+            max_evaluations: Of the model or the function. By default 25 a draw, up to 200,000
+                or as many as take ten seconds.
             base: "auto", "gaussian", or any continuous distribution of the host. A fit with
                 another base, divergence, step, learner or sampler learns from the draws alone.
             rounds: The most rounds of boosting; 0 gives the base alone. By default 20.

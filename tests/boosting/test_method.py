@@ -226,7 +226,7 @@ def test_the_report_reads_as_a_table(fitted):
     lines = str(report).splitlines()
     assert lines[0] == "base: Independent"
     assert lines[1].split()[:3] == ["round", "alpha", "gain"]
-    assert len(lines) == len(report.rounds) + 4
+    assert len(lines) == len(report.rounds) + 5
     assert report.rounds[0].weak_learning
     assert "&lt;b&gt;" in fboost.Report("<b>")._repr_html_()
 

@@ -122,7 +122,9 @@ def test_the_harm_to_a_mode_is_the_mass_that_it_loses():
         def logits(self, ops, rows, features):
             return np.log(0.5) * (rows.T < -0.5)
 
-    fit = BoostedDensity(base, None, Halving(), np.ones(1), None, np.array(9.0), np.array(0.0))
+    fit = BoostedDensity(
+        base, np.ones(1), None, np.array(9.0), np.array(0.0), 1, 3, None, Halving()
+    )
     assert modes.harm(fit, rows) == pytest.approx(share - share / (2 - share), abs=0.005)
     # From draws that are short of that mode, the opposite step only mends it.
     short = rows[~left | (rng.random(len(rows)) < 0.5)]

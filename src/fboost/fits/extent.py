@@ -28,5 +28,5 @@ class Extent(Record):
 
 
 def _heights(support: SupportTransform, density: Density, rows: Array) -> Array:
-    with np.errstate(invalid="ignore"):
+    with np.errstate(all="ignore"):
         return log_prob(density, rows) - support.forward(NUMPY, rows)[1]

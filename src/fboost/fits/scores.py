@@ -23,7 +23,8 @@ def told_apart(fit: Fit, sample: Sample) -> float:
     rng = fixed_stream()
     chosen = sample[sample.draw(min(_NEIGHBOURS, math.ceil(effective_size(sample.weights))), rng)]
     rows = np.vstack([chosen.rows, draw(fit.density, count := len(chosen), rng, float)])
-    white = fit.preconditioner.whitening.forward(NUMPY, fit.support.forward(NUMPY, rows)[0])[0]
+    with np.errstate(over="ignore"):  # far rows may overflow on their way to being clipped
+        white = fit.preconditioner.whitening.forward(NUMPY, fit.support.forward(NUMPY, rows)[0])[0]
     white = np.arcsinh(white / 3)  # so that no outlier costs the others their digits
     distances = (white * white).sum(1) - 2 * white @ white.T
     # A chain's own neighbours would give it away, so each row passes over its group on both sides.

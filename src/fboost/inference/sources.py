@@ -25,13 +25,13 @@ from fboost.inference.refits import marginal
 from fboost.models.draws import select_sites
 from fboost.models.requirements import require_measure, require_shapes
 from fboost.models.structure import Structure, read_structure
-from fboost.models.targets import bind, function_target, model_target
-from fboost.teaching.fitter import MAX_BUDGET, MIN_BUDGET, CannotTeachError, Lesson, teach
+from fboost.models.targets import Target, bind, function_target, model_target
+from fboost.teaching.fitter import MAX_BUDGET, CannotTeachError, Lesson, teach
 from fboost.teaching.stored import with_stored_values
 
 _PER_DRAW = 25  # evaluations by default, which is about what NUTS spent
-_MAX_CELLS = 4e8  # evaluations times the model's largest site, by default: some five seconds
-_SCOUTS = 512
+_SECONDS = 10.0  # that a default budget may take, of which a fit spends about two thirds
+_SCOUTS = 512  # draws, which find any mode with a hundredth of the prior's mass
 
 
 class Request(NamedTuple):
@@ -111,7 +111,7 @@ class Fitting:
                 if self._is_auto:
                     return self._from_model(request.source, tell), ""
                 function = bind(self.fitter.host, given, (), {})
-                lesson = Lesson(function_target(function, self.fitter.layout), self._allowed(1))
+                lesson = self._lesson(function_target(function, self.fitter.layout))
                 return teach(self.fitter, lesson, tell).fit, ""
         except CannotTeachError as reason:
             what = "the model" if self._is_auto else "log_density"
@@ -120,12 +120,11 @@ class Fitting:
                 warnings.warn(f"fboost: {note}.", RuntimeWarning, stacklevel=4)
             return None, note
 
-    def _allowed(self, largest: int) -> int:
+    def _lesson(self, target: Target, scouts: Array | None = None) -> Lesson:
         if self._budget is not None:
-            return int(self._budget)
-        if (affordable := int(_MAX_CELLS / largest)) < 2 * MIN_BUDGET:
-            raise CannotTeachError("its data is large, so pass max_evaluations to allow it")
-        return min(_PER_DRAW * self._draws, MAX_BUDGET, affordable)
+            return Lesson(target, int(self._budget), scouts=scouts)
+        budget = min(_PER_DRAW * self._draws, MAX_BUDGET)
+        return Lesson(target, budget, scouts=scouts, seconds=_SECONDS)
 
     def _from_model(self, model: Any, tell: Progress) -> Fit:
         request, fitter = self._request, self.fitter
@@ -143,7 +142,7 @@ class Fitting:
             target = model_target(model, fitter.layout, found)
         except ValueError as error:
             raise CannotTeachError(str(error).partition(". ")[0].removesuffix(".")) from error
-        lesson = Lesson(target, self._allowed(found.largest), scouts=_scouts(found, fitter))
+        lesson = self._lesson(target, _scouts(found, fitter))
         fit = teach(fitter, lesson, tell).fit
         if not is_part:
             return fit

@@ -9,7 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fboost.core import ANGLE, Array, Constraint, Host, Latent, Model, Shape, Trace, TracedSite
+from fboost.core import (
+    ANGLE,
+    Array,
+    Constraint,
+    Host,
+    Latent,
+    Model,
+    Shape,
+    Trace,
+    TracedSite,
+    is_array,
+)
 from fboost.data.distributions import (
     is_angle,
     is_proper,
@@ -68,7 +79,7 @@ class Structure(NamedTuple):
     deterministic: dict[str, SiteFacts]
     observed: list[str]
     factors: list[str]  # the terms that are no likelihood of data, and so may be part of a prior
-    largest: int  # elements in the largest site, observed ones included
+    largest: int  # elements in the largest site or argument
     subsampled: bool
 
     @property
@@ -114,7 +125,10 @@ def read_structure(
     computed = {
         name: SiteFacts(sites[name].shape, [None]) for name in first.of_kind("deterministic")
     }
-    largest = max((math.prod(one.shape) for one in sites.values()), default=1)
+    laws = (one.distribution for one in sites.values() if one.distribution is not None)
+    arrays = *sites.values(), *filter(is_array, (*model.args, *model.kwargs.values()))
+    shapes = *(one.shape for one in arrays), *(one.batch_shape for one in laws)
+    largest = max(map(math.prod, shapes), default=1)
     observed = list(first.of_kind("observed"))
     return Structure(facts, computed, observed, factors, largest, first.subsampled)
 

@@ -44,6 +44,7 @@ class Lesson(NamedTuple):
     is_trusted: bool = False  # whether the draws are our own, and so need no test
     scouts: Array | None = None  # rows near any modes that the draws may lack
     close: float = CLOSE
+    seconds: float = math.inf  # that its evaluations may take
 
 
 class CannotTeachError(Exception):
@@ -75,21 +76,24 @@ class _Teaching:
         self._fitter, self._lesson, self._rng = fitter, lesson, Stream.TEACHING.of(fitter.seed)
         self.teacher = Teacher(fitter.host, lesson.target, fitter.support, lesson.budget)
         train, self._held = fitter.sample.split(HELD_OUT_PARTS, self._rng)
-        count = self.teacher.affordable(_DRAWS_SHARE, _MAX_DRAWS)
-        self._sample, self._draws = self._evaluated(train.at_most(count, self._rng))
+        self._sample, self._draws = self._evaluated(train)
         if lesson.scouts is not None:
             self._add_scouts(lesson.scouts)
         self._normal = from_gradients(self._sample, self._draws.gradients)
 
     def _evaluated(self, sample: Sample) -> tuple[Sample, Evaluations]:
-        sample = self._fitter.support.standardise(sample)
+        sample, teacher = self._fitter.support.standardise(sample), self.teacher
         try:
-            draws = self.teacher(sample.rows)
+            teacher.keep_to(self._lesson.seconds, sample.rows)
+            sample = sample.at_most(teacher.affordable(_DRAWS_SHARE, _MAX_DRAWS), self._rng)
+            draws = teacher(sample.rows)
         except Exception as error:  # a user's code may raise anything under a host's autodiff
             if self._lesson.is_trusted:
                 raise
             cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:120]}"
             raise CannotTeachError(f"it cannot be differentiated ({cause})") from error
+        if teacher.budget < min(2 * MIN_BUDGET, self._lesson.budget):
+            raise CannotTeachError("it is large or slow, so pass max_evaluations to allow it")
         if sample.shares @ ~draws.is_sound > _UNSOUND:
             raise CannotTeachError("it has no finite value and gradient at some of the draws")
         sample, draws = sample[draws.is_sound], draws.take(draws.is_sound)

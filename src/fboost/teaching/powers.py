@@ -14,6 +14,8 @@ from fboost.transforms.support import SupportTransform
 
 _PROBES = 5  # draws that are moved toward each bound, of which most must agree
 _FOLDS = 7.0, 9.0  # e-folds under the draws, where one ratio of gaps is still a hundred roundings
+_DEEPER = 10.0  # further e-folds, where the float type allows, as it does at a bound of zero
+_WHOLE = 0.005  # within which a power is a whole number, so that a finite density stays finite
 _AGREEMENT = 0.05  # between a power's readings; a log-normal's differ by a fifth or more
 _MAX_POWER = 8.0  # past which no posterior comes near enough to its bound for the power to show
 _KNEE_LEVEL = 0.7  # the share of the draws that lie nearer to a bound than its knee
@@ -66,11 +68,14 @@ def power_tails(teacher: Teacher, sample: Sample, rng: Rng) -> PowerTails | None
     )
     moves = low - sides.log_gaps.rows[starts] - np.reshape(_FOLDS, (2, 1, 1))
     probes = sample.rows[starts, None] + moves[..., None] * sides.steps
+    deeper = probes - _DEEPER * sides.steps
+    probes = np.where(teacher.resolves(deeper[1, 0])[:, None], deeper, probes)
     gradients = teacher(probes.reshape(-1, sample.dim)).gradients.reshape(probes.shape)
     near, nearer = readings = np.nan_to_num((gradients * sides.steps).sum(-1), nan=-1.0)
     # What is not the power is in proportion to the gap, so two readings remove it.
     powers = np.median(nearer + (nearer - near) / math.expm1(_FOLDS[1] - _FOLDS[0]), axis=0)
     steady = np.median(np.abs(readings - powers), axis=1).max(0) < _AGREEMENT * powers
+    powers = np.where(np.abs(powers - powers.round()) < _WHOLE, powers.round(), powers)
     return sides.tails(np.where(steady, powers, np.nan))
 
 

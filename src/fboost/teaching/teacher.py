@@ -1,16 +1,19 @@
 """A target's values and gradients in standardised coordinates, within a budget."""
 
+import math
+import time
 from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from fboost.core import NUMPY, Array, Host
+from fboost.core import NEGLIGIBLE, NUMPY, Array, Host
 from fboost.models.targets import Target, in_batches, without_sentinels
 from fboost.transforms.support import SupportTransform
 
 _BATCH, _FEWEST_BATCHES = 256, 32  # one shape for a compiler, and little of a budget for padding
+_TIMINGS = 3  # so that no passing delay decides
 _ROUNDING = 0.01  # standard units by which a row may move in the host's float type
 
 
@@ -50,6 +53,19 @@ class Teacher:
 
     def whole_batches(self, count: int) -> int:
         return count + -count % self._batch
+
+    def keep_to(self, seconds: float, rows: Array) -> None:
+        """Lower the budget to what these seconds pay for, if a few timed batches are slow.
+
+        That is rounded down to a power of two, so that a seed seldom gives another fit.
+        """
+        for _ in range(_TIMINGS):  # the first also compiles
+            start = time.perf_counter()
+            self(rows[: self._batch])
+            paid_for = seconds * self._batch / (time.perf_counter() - start + NEGLIGIBLE)
+            if paid_for >= self.budget:
+                return
+        self.budget = 2 ** int(math.log2(max(paid_for, 1)))
 
     def __call__(self, rows: Array) -> Evaluations:
         padded = np.resize(rows, (self.whole_batches(len(rows)), rows.shape[1]))
