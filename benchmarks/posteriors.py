@@ -1,7 +1,11 @@
 """Posteriors whose update by one more measurement is known: built-in ones, and real chains."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax.numpy as jnp
+import jax.scipy.special as jax_special
+import jax.scipy.stats as jax_stats
 import numpy as np
 from scipy import stats
 
@@ -23,6 +27,7 @@ class Posterior(NamedTuple):
     high: np.ndarray
     measured: tuple[int, ...]
     truth: tuple[np.ndarray, np.ndarray]  # weighted rows that reach into its tails
+    log_density: Callable | None = None  # of one row, in jax
 
     def moments(self, column):
         exact = _moments(*self.truth)
@@ -83,23 +88,57 @@ def log_bounded(z, first):
     return margins + copula - np.log(np.diag(_ROOT)).sum()
 
 
-def _from_normals(transform, low, high, measured, seed):
+def _normal_score(below, above):
+    return jnp.where(below < above, 1, -1) * jax_special.ndtri(jnp.minimum(below, above))
+
+
+def _log_gaussian(x):
+    return -0.5 * (x[0] ** 2 + ((x[1:] - 0.7 * x[:-1]) ** 2).sum() / 0.51)
+
+
+def _log_skewed(x):
+    return 4 * jnp.log(x[0]) - x[0] - 0.5 * (x[1] - 0.4 * x[0]) ** 2 - x[2] - jnp.exp(-x[2])
+
+
+def _log_curved(x):
+    return -0.5 * ((x[:2] / 0.7) ** 2 + ((x[2:] - 1 + x[:2] ** 2) / 0.1) ** 2).sum()
+
+
+def _log_hierarchical(x):
+    groups = jax_stats.norm.logpdf(x[2:], x[0], x[1]).sum()
+    return -0.5 * ((x[0] - 4) / 3) ** 2 + 3 * jnp.log(x[1]) - x[1] + groups
+
+
+def _log_bounded(x):
+    a, b, inverse = jnp.array([3.0, 8.0]), jnp.array([12.0, 4.0]), 11 / x[2]
+    below = jnp.append(jax_special.betainc(a, b, x[:2]), jax_special.gammaincc(12.0, inverse))
+    above = jnp.append(jax_special.betainc(b, a, 1 - x[:2]), jax_special.gammainc(12.0, inverse))
+    z = _normal_score(below, above)
+    copula = 0.5 * (z @ z - ((np.linalg.inv(_ROOT) @ z) ** 2).sum())
+    return copula + jax_stats.beta.logpdf(x[:2], a, b).sum() + 13 * jnp.log(inverse) - inverse
+
+
+def _from_normals(transform, log_density, low, high, measured, seed):
     """The truth is the same map of normals of which half are twice as wide, weighted back."""
     dim, rng = len(low), np.random.default_rng(seed)
     rows, z = transform(rng.standard_normal((ROWS, dim))), rng.standard_normal((_EXACT_ROWS, dim))
     z *= np.where(rng.random(z.shape) < 0.5, 2.0, 1.0)
     log_proposal = np.logaddexp(stats.norm.logpdf(z), stats.norm.logpdf(z, 0, 2)) - np.log(2)
     truth = transform(z), np.exp((stats.norm.logpdf(z) - log_proposal).sum(1))
-    return Posterior(transform.__name__, rows, None, np.array(low), np.array(high), measured, truth)
+    return Posterior(
+        transform.__name__, rows, None, np.array(low), np.array(high), measured, truth, log_density
+    )
 
 
 def built_in(seed):
     inf = np.inf
-    yield _from_normals(gaussian, [-inf] * 6, [inf] * 6, (0, 3), seed)
-    yield _from_normals(skewed, [0, -inf, -inf], [inf] * 3, (0, 1, 2), seed)
-    yield _from_normals(curved, [-inf] * 4, [inf] * 4, (0, 2), seed)
-    yield _from_normals(hierarchical, [-inf, 0] + [-inf] * 6, [inf] * 8, (0, 1, 2), seed)
-    yield _from_normals(bounded, [0, 0, 0], [1, 1, inf], (0, 1, 2), seed)
+    yield _from_normals(gaussian, _log_gaussian, [-inf] * 6, [inf] * 6, (0, 3), seed)
+    yield _from_normals(skewed, _log_skewed, [0, -inf, -inf], [inf] * 3, (0, 1, 2), seed)
+    yield _from_normals(curved, _log_curved, [-inf] * 4, [inf] * 4, (0, 2), seed)
+    yield _from_normals(
+        hierarchical, _log_hierarchical, [-inf, 0] + [-inf] * 6, [inf] * 8, (0, 1, 2), seed
+    )
+    yield _from_normals(bounded, _log_bounded, [0, 0, 0], [1, 1, inf], (0, 1, 2), seed)
 
 
 def from_file(path, measured):

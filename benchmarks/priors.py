@@ -21,6 +21,7 @@ from numpyro.infer import MCMC, NUTS
 from numpyro_fboost import BoostedDistribution
 
 SIGMAS = 0, 2, 3, 4
+OURS = "taught", "fboost"
 PEERS = "gaussian", "sklearn_gmm", "zuko_maf"
 MIN_EFFECTIVE = 200
 
@@ -34,9 +35,13 @@ def supports(posterior):
     return list(map(support, posterior.low.tolist(), posterior.high.tolist()))
 
 
-def fboost_prior(posterior, seed):
+def fboost_prior(name, posterior, seed):
     q = BoostedDistribution.fit(
-        posterior.rows, weights=posterior.weights, support=supports(posterior), seed=seed
+        posterior.rows,
+        weights=posterior.weights,
+        support=supports(posterior),
+        log_density=posterior.log_density if name == "taught" else None,
+        seed=seed,
     )
     return lambda: numpyro.sample("x", q)
 
@@ -126,11 +131,9 @@ def measure(posterior, methods, seed, draws):
                 if exact.effective >= MIN_EFFECTIVE:
                     cases.append((column, side * sigma, (np.eye(dim)[column], value, sd), exact))
     for method in methods:
-        prior = (
-            fboost_prior(posterior, seed)
-            if method == "fboost"
-            else peer_prior(method, posterior, seed)
-        )
+        if method == "taught" and posterior.log_density is None:
+            continue
+        prior = (fboost_prior if method in OURS else peer_prior)(method, posterior, seed)
         run = sampler(prior, draws)
         for column, sigma, measurement, exact in cases:
             drawn = run(jax.random.key(seed), *measurement).astype(float)
@@ -155,6 +158,9 @@ def summarise(records, methods):
     for (name, sigma), found in cells.items():
         texts = []
         for method in methods:
+            if not found[method]:
+                texts.append("")
+                continue
             error = np.mean([record["error"] for record in found[method]])
             ratio = np.exp(np.mean([abs(np.log(record["ratio"])) for record in found[method]]))
             texts.append(f"{error:.2f}, {ratio:.2f}")
@@ -166,9 +172,7 @@ def main(arguments=None):
     parser.add_argument("chains", nargs="*", type=Path, help=".npz files of real chains")
     parser.add_argument("--columns", type=int, nargs="+", default=[0], help="to measure in those")
     parser.add_argument("--only", nargs="+", help="these posteriors")
-    parser.add_argument(
-        "--methods", nargs="+", choices=["fboost", *PEERS], default=["fboost", *PEERS]
-    )
+    parser.add_argument("--methods", nargs="+", choices=[*OURS, *PEERS], default=[*OURS, *PEERS])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--draws", type=int, default=8000, help="of each new posterior")
     options, records = parser.parse_args(arguments), []

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from fboost.distribution import BoostedDistributionBase, as_fit
+from fboost.derivations import as_fit
+from fboost.distribution import BoostedDistributionBase
 from fboost.fits.composition import mix_fits
 from fboost.inference.importance import ImportanceResult, run_importance
 from fboost.inference.products import product_fit

@@ -61,6 +61,13 @@ from fboost.core.records import (
     rewrite,
     to_float32,
 )
-from fboost.core.sample import Estimate, Sample, effective_size, relative_weights, resample
+from fboost.core.sample import (
+    Estimate,
+    Sample,
+    effective_size,
+    largest_power,
+    relative_weights,
+    resample,
+)
 from fboost.core.stepwise import least_squares, select_terms
 from fboost.core.streams import Rng, Stream, fixed_stream

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.optimize import brentq
 
 from fboost.core.arrays import Array
 from fboost.core.guards import NEGLIGIBLE
@@ -137,6 +138,19 @@ def effective_size(weights: Array) -> float:
 
 def relative_weights(log_weights: Array) -> Array:
     return np.exp(log_weights - log_weights.max(), dtype=float)
+
+
+def largest_power(log_weights: Array, wanted_size: float, at_most: float = 1.0) -> float:
+    """The largest power of the weights that leaves them this effective size."""
+    finite = log_weights[np.isfinite(log_weights)]
+    wanted_size = min(wanted_size, 0.9 * len(finite))
+
+    def surplus(log_power: float) -> float:
+        return effective_size(relative_weights(np.exp(log_power) * finite)) - wanted_size
+
+    if surplus(np.log(at_most)) >= 0:
+        return at_most
+    return float(np.exp(brentq(surplus, -100, np.log(at_most), xtol=0.01)))
 
 
 def resample(weights: Array, count: int, rng: Rng) -> Array:

@@ -9,14 +9,14 @@ import math
 from functools import partial
 
 from fboost.core import Array, ArrayOps
-from fboost.densities.boosted import FactoredDensity
+from fboost.densities.boosted import FactoredDensity, cap
 from fboost.densities.surrogate import Surrogate
 
 
 class TaughtDensity(FactoredDensity):
     surrogate: Surrogate
-    bound: float  # of the logit, which may be infinite
-    is_capped: bool  # if not, the step is one and there is no bound
+    bound: float  # of the logit; if it is infinite, the step is one
+    is_capped: bool  # as it always is with a bound
 
     def logits(self, ops: ArrayOps, rows: Array) -> tuple[Array, Array]:
         log_base = self.base.log_prob(ops, rows)
@@ -29,13 +29,25 @@ class TaughtDensity(FactoredDensity):
         return super().log_cap(ops, log_ratio) if self.is_capped else ops.xp.zeros_like(log_ratio)
 
     def log_prob(self, ops: ArrayOps, rows: Array) -> Array:
-        if self.is_capped:
+        if self.bound < math.inf:
             return super().log_prob(ops, rows)
-        return ops.map_rows(partial(self.surrogate.log_density, ops), rows) - self.log_z
+
+        def evaluate(chunk: Array) -> Array:
+            value = self.surrogate.log_density(ops, chunk)
+            if self.is_capped:
+                value = value + self.log_cap(ops, value - self._log_envelope(ops, chunk))
+            return value - self.log_z
+
+        return ops.map_rows(evaluate, rows)
+
+    def _log_envelope(self, ops: ArrayOps, rows: Array) -> Array:
+        return ops.map_rows(partial((self.envelope or self.base).log_prob, ops), rows)
 
     def acceptance(self, ops: ArrayOps, rows: Array) -> Array:
-        if self.is_capped:
+        if self.bound < math.inf:
             return super().acceptance(ops, rows)
-        log_envelope = ops.map_rows(partial((self.envelope or self.base).log_prob, ops), rows)
-        excess = self.log_prob(ops, rows) + self.log_z - log_envelope - self.ceiling
+        value = ops.map_rows(partial(self.surrogate.log_density, ops), rows)
+        excess = value - self._log_envelope(ops, rows) - self.ceiling
+        if self.is_capped:
+            return ops.xp.exp(cap(ops, -excess, self.sharpness))
         return ops.xp.exp(ops.clip(excess, -math.inf, 0.0))

@@ -1,24 +1,28 @@
 """A finished fit: all that a distribution holds, and all that a file saves."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
-from fboost.core import Array, Layout, Record, Rng, Sample, fixed_stream
+from fboost.core import NUMPY, Array, Layout, Record, Rng, Sample, fixed_stream, resample
 from fboost.data.cleaning import as_sample
 from fboost.densities.boosted import FactoredDensity
 from fboost.densities.density import Density, draw
 from fboost.densities.gaussian import Gaussian
 from fboost.densities.mixture import blend
+from fboost.densities.taught import TaughtDensity
 from fboost.densities.transformed import Constrained, constrained, standard_form
 from fboost.fits.extent import Extent
 from fboost.fits.report import Report
 from fboost.training.preconditioning import PRECONDITIONER_ROWS, preconditioners
 from fboost.transforms.preconditioner import Preconditioner
 from fboost.transforms.support import SupportTransform
+
+_PROPOSALS = 3  # for each resampled row, which at a taught fit's even weights are worth one draw
 
 
 class Fit(Record):
@@ -57,6 +61,11 @@ class Fit(Record):
         return density.inner if self.has_rounds else None
 
     @property
+    def is_taught(self) -> bool:
+        """Whether its tails were learned from a target."""
+        return isinstance(self.boosted, TaughtDensity) and self.boosted.bound == math.inf
+
+    @property
     def gaussian(self) -> Gaussian | None:
         """The density of standardised rows, if that is simply one."""
         match self.density:
@@ -80,6 +89,15 @@ class Fit(Record):
         report = Report(name, notes=(*old.notes, note), **{key: getattr(old, key) for key in kept})
         density = blend([self.density, *parts], [1 - sum(shares), *shares])
         return replace(self, density=density, report=report, has_rounds=False)
+
+    def resampled(self, count: int, rng: Rng) -> Array:
+        """In NumPy: draws or, if the sampler would reject most, its proposals by their chances."""
+        density: Any = self.density
+        if not (self.is_taught and self.report.acceptance_rate < 1 / (2 * _PROPOSALS)):
+            return draw(density, count, rng, float)
+        rows = draw(density.inner.envelope, _PROPOSALS * count, rng)
+        chosen = resample(density.inner.acceptance(NUMPY, rows).astype(float), count, rng)
+        return density.support.inverse_rows(NUMPY, rows[rng.permutation(chosen)].astype(float))
 
     def noting(self, *notes: str) -> Self:
         """With those of these notes that are not empty."""

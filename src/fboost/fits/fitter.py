@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -44,13 +45,14 @@ class Fitter:
         options: Options,
         seed: int,
         absorbed: str = "",
+        support: SupportTransform | None = None,
     ) -> None:
         self.layout, self.seed, self._absorbed = layout, seed, absorbed
         self._recipe, self._options, self._rng = recipe, options, Stream.TRAINING.of(seed)
         self.sample = some = sample.at_most(_SUPPORT_ROWS, self._rng)
         self._needs_float64 = beyond_float32(layout, some)
         self.host = host.widened(self._needs_float64) if self._needs_float64 else host
-        self.support = SupportTransform.fitted(layout.constraints, some)
+        self.support = support or SupportTransform.fitted(layout.constraints, some)
         check_standardised(layout, self.support.standardise(some, float).rows)
         self.train, self.held = self._split(sample)
         self._radial: Base | None = None
@@ -87,12 +89,23 @@ class Fitter:
         """One that has run and has held-out rows: this one, or else another for the same few."""
         if len(self.held):
             return self
-        recipe = self._recipe._replace(policy=self._recipe.policy._replace(min_rows=0))
-        other = Fitter(
-            self.host, self.layout, self.train, recipe, self._options._replace(rounds=0), self.seed
+        other = self.of_other(
+            self.train,
+            self._recipe._replace(policy=self._recipe.policy._replace(min_rows=0)),
+            rounds=0,
         )
         other.run()
         return other
+
+    def of_other(
+        self, sample: Sample, recipe: BaseRecipe | None = None, **options: Any
+    ) -> "Fitter":
+        """The same for other rows, in the same standardised coordinates."""
+        recipe = recipe or self._recipe
+        same = self.seed, self._absorbed, self.support
+        return Fitter(
+            self.host, self.layout, sample, recipe, self._options._replace(**options), *same
+        )
 
     def steps(self, progress: bool | None) -> Iterator[None]:
         """Pause after the base and after each round that is kept."""

@@ -42,4 +42,4 @@ def quantiles(fit: Fit, levels: Array) -> Array:
 
 def _chunks(fit: Fit) -> Iterator[Array]:
     rng, count = fixed_stream(), math.ceil(_DRAWS * fit.density.dim / _CHUNK_CELLS)
-    return (draw(fit.density, _DRAWS // count, rng, float) for _ in range(count))
+    return (fit.resampled(_DRAWS // count, rng) for _ in range(count))

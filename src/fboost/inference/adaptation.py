@@ -26,6 +26,7 @@ from fboost.training.em import cover
 from fboost.transforms.support import SupportTransform
 
 DEFAULT_BUDGET = 2_000_000  # evaluations: some 150 temperatures, and then every refit
+MIN_PROBLEM_BUDGET = 5000  # which just pays for a few temperatures and two small fits
 _MAX_PARTICLES = 2048  # which fix a mode's weight to a few percent
 _DRAWS = 20_480  # for each refit, in five whole batches of the target
 _MAX_QUICK_FITS, _MAX_FULL_FITS = 5, 4  # the quick ones have no networks and no boosting

@@ -16,12 +16,12 @@ from fboost.densities.density import draw
 from fboost.fits.bases import AUTO
 from fboost.fits.fit import Fit
 from fboost.fits.fitter import Fitter
-from fboost.inference.adaptation import Problem, first_draws
+from fboost.inference.adaptation import MIN_PROBLEM_BUDGET, Problem, first_draws
 from fboost.inference.proposal import prior_start
 from fboost.models.draws import model_layout
 from fboost.models.structure import read_structure
 from fboost.models.targets import model_target
-from fboost.teaching.fitter import MAX_BUDGET, Lesson, Taught, teach
+from fboost.teaching.fitter import MAX_BUDGET, CannotTeachError, Lesson, Taught, teach
 from fboost.teaching.lessons import CLOSE
 from fboost.training.preconditioning import PRECONDITIONER_ROWS
 
@@ -42,7 +42,12 @@ def fit_known(
         lesson = Lesson(
             problem.target, min(MAX_BUDGET, problem.budget - path.evaluations), True, scouts, close
         )
-        taught = teach(fitter, lesson, tell)
+        try:
+            taught = teach(fitter, lesson, tell)
+        except CannotTeachError as reason:
+            raise ValueError(
+                f"The target cannot be learned: {reason}. Run MCMC on it, and fit the draws."
+            ) from None
     fit = taught.fit.reporting(
         model_evaluations=taught.fit.report.model_evaluations + path.evaluations
     )
@@ -54,7 +59,7 @@ def fit_known(
 
 def noting_extrapolation(fit: Fit, earlier: Sequence[Fit]) -> Fit:
     """With a note, if it lies where an earlier fit, of some or all of its sites, only guesses."""
-    rows = draw(fit.density, PRECONDITIONER_ROWS, fixed_stream(), float)
+    rows = fit.resampled(PRECONDITIONER_ROWS, fixed_stream())
     share = max(
         float(old.beyond(rows_for(old.layout, fit.layout, np, rows)).mean()) for old in earlier
     )
@@ -74,6 +79,8 @@ def rows_for(part: Layout, whole: Layout, xp: Any, rows: Array) -> Array:
 
 def update(model: Model, prior: Fit, budget: int, seed: int, progress: bool | None) -> Fit:
     """The model already has this fit as its prior."""
+    if budget < MIN_PROBLEM_BUDGET:
+        raise ValueError(f"max_evaluations must be at least {MIN_PROBLEM_BUDGET:,}, not {budget}.")
     rng, found = Stream.UPDATE.of(seed), read_structure(model)
     if discrete := [name for name, facts in found.latents.items() if facts.discrete]:
         raise ValueError(

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fboost.core import HUGE, Array, Rng, effective_size, relative_weights
+from fboost.core import HUGE, Array, Rng, effective_size, largest_power, relative_weights
 from fboost.densities.density import draw, log_prob
 from fboost.densities.mixture import blend
 from fboost.fits.fit import Fit
 from fboost.inference.defensive import defensive_mixture
-from fboost.inference.smc import StartDraws, TemperingPath, largest_power
+from fboost.inference.smc import StartDraws, TemperingPath
 
 _START_SHARE = 0.1  # of each batch of draws, which bounds the weights where a fit is too thin
 

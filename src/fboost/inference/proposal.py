@@ -17,7 +17,7 @@ from fboost.densities.transformed import Constrained, Warped, standard_form, thr
 from fboost.fits.fit import Fit, sample_of
 from fboost.fits.scores import scored
 from fboost.fits.wrapping import truncate, wrap
-from fboost.inference.adaptation import Problem, adapt, rough_fit
+from fboost.inference.adaptation import MIN_PROBLEM_BUDGET, Problem, adapt, rough_fit
 from fboost.inference.defensive import DEFENSIVE_WEIGHT
 from fboost.inference.diagnostics import Iterate
 from fboost.models.draws import model_layout
@@ -29,7 +29,6 @@ from fboost.training.preconditioning import PRECONDITIONER_ROWS
 from fboost.training.warps import warped
 from fboost.transforms.support import SupportTransform
 
-_MIN_BUDGET = 5000  # which just pays for a few temperatures and two small fits
 _PATCH_WEIGHT = 0.1  # which costs at most that share of the effective size
 
 
@@ -43,8 +42,8 @@ def fit_proposal(
     progress: bool | None,
 ) -> tuple[Fit, Host]:
     rng = Stream.PROPOSAL.of(seed)
-    if budget < _MIN_BUDGET:
-        raise ValueError(f"max_evaluations must be at least {_MIN_BUDGET:,}, not {budget}.")
+    if budget < MIN_PROBLEM_BUDGET:
+        raise ValueError(f"max_evaluations must be at least {MIN_PROBLEM_BUDGET:,}, not {budget}.")
     if is_log_density(model):
         model = model.suited_to([base])
         layout = _layout_of(model.host, base, support)

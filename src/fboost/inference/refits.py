@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from fboost.boosting.options import read_options
-from fboost.core import NUMPY, Array, Host, Layout, Model, Rng, Sample, Site, Stream, find, rewrite
+from fboost.core import NUMPY, Array, Host, Layout, Model, Rng, Site, Stream, find, rewrite
+from fboost.data.cleaning import as_sample
 from fboost.data.selection import pick_names
 from fboost.densities.boosted import FactoredDensity
 from fboost.densities.density import Density
@@ -27,7 +28,7 @@ from fboost.models.requirements import require_parents, require_partners, requir
 from fboost.models.structure import read_structure
 from fboost.models.targets import ModelPrior, Target
 from fboost.teaching.lessons import CLOSE
-from fboost.teaching.marginals import gaussian_marginal, is_taught, taught_marginal
+from fboost.teaching.marginals import gaussian_marginal, taught_marginal
 from fboost.training.preconditioning import PRECONDITIONER_ROWS
 from fboost.transforms.support import SupportTransform
 
@@ -36,10 +37,11 @@ _REFIT_ROWS = 30_000  # several times those of a usual fit, so that refitting ad
 
 def marginal(host: Host, fit: Fit, names: Sequence[str] | Sequence[int], seed: int) -> Fit:
     layout, columns = _select(fit.layout, names)
-    sample = sample_of(fit.layout, fit.density, _REFIT_ROWS, rng := Stream.MARGINAL.of(seed))
-    own = Sample.independent(sample.rows[:, columns])
+    rng = Stream.MARGINAL.of(seed)
+    sample = as_sample(fit.layout, fit.resampled(_REFIT_ROWS, rng), rng)
+    own = replace(sample, rows=sample.rows[:, columns])
     fitter = Fitter(host, layout, own, AUTO, read_options(host), seed)
-    if is_taught(fit):
+    if fit.is_taught:
         return taught_marginal(fit, sample, columns, fitter, rng)
     if (normal := fit.gaussian) and fit.report.kl is not None:
         return gaussian_marginal(fit, normal, columns, fitter)
@@ -177,4 +179,4 @@ def refit(
 
 def closeness(fit: Fit) -> float:
     """How near to come to a density made from this one: there is no use in learning its noise."""
-    return CLOSE if is_taught(fit) else math.inf
+    return CLOSE if fit.is_taught else math.inf

@@ -4,7 +4,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import brentq
 
 from fboost.boosting.mala import MALA
 from fboost.core import (
@@ -14,7 +13,7 @@ from fboost.core import (
     Host,
     Rng,
     Sample,
-    effective_size,
+    largest_power,
     relative_weights,
     resample,
     to_float32,
@@ -77,19 +76,6 @@ class TemperingPath:
         self.evaluations += len(rows)
         value, slope = in_batches(lambda x: self._tempered(x, np.asarray(beta)), rows, self._batch)
         return value.astype(float), slope.astype(float)
-
-
-def largest_power(log_weights: Array, wanted_size: float, at_most: float = 1.0) -> float:
-    """The largest power of the weights that leaves them this effective size."""
-    finite = log_weights[np.isfinite(log_weights)]
-    wanted_size = min(wanted_size, 0.9 * len(finite))
-
-    def surplus(log_power: float) -> float:
-        return effective_size(relative_weights(np.exp(log_power) * finite)) - wanted_size
-
-    if surplus(np.log(at_most)) >= 0:
-        return at_most
-    return float(np.exp(brentq(surplus, -100, np.log(at_most), xtol=0.01)))
 
 
 def run_smc(

@@ -35,7 +35,7 @@ def assembled(
         found.cover.name, (record,), LEARNED, float(density.log_z), found.log_z_se, acceptance
     )
     # The preconditioners take their warps from the base.
-    margins, warps, body, _ = found.cover
+    margins, warps, body, *_ = found.cover
     base = Constrained(replace(support, warps=margins), to_float32(through(warps, body)))
     fit = fitter.finished(in_user_rows(fitter, found.sample, rng), base, report)
     fit = replace(fit, density=Constrained(support, density), has_rounds=True)

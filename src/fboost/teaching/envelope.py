@@ -24,12 +24,14 @@ from fboost.core import (
     Array,
     Rng,
     Sample,
+    largest_power,
     relative_weights,
     to_float32,
 )
 from fboost.densities.boosted import SHARPNESS, cap
 from fboost.densities.density import Density, draw, log_prob
 from fboost.densities.gaussian import Gaussian, GaussianMixture
+from fboost.densities.mixture import blend
 from fboost.densities.taught import TaughtDensity
 from fboost.densities.transformed import through
 from fboost.teaching.derivatives import value_and_gradient
@@ -53,6 +55,8 @@ _FAST = 0.12  # an acceptance that is not worth another refit
 _CAPPED_ACCEPTANCE = 1.25 * PROMISED_ACCEPTANCE
 # In the spread of a Gaussian's squared radius; and the share of each that is a Student-t.
 _WIDENING, _STUDENT_SHARE = 0.3, 0.2
+_PATCH_SHARE, _MAX_PATCHES = 0.15, 3  # which leave the base over half of the envelope
+_EMPHASIS, _PATCH_ROWS = 3.0, 60  # a power of the shortfall, flattened to leave so many a column
 _FEW, _MAX_WARPED = 12, 32  # columns, up to which warps are quick, and up to which they are tried
 
 
@@ -61,6 +65,7 @@ class Cover(NamedTuple):
     warps: Warps
     body: Density
     name: str
+    patches: tuple[Density, ...] = ()  # of the envelope, where the base falls short
 
     def base(self) -> Density:
         return to_float32(through(self.margins + self.warps, self.body))
@@ -68,7 +73,9 @@ class Cover(NamedTuple):
     def envelope(self) -> Density:
         wider = self.body.widened(1 + _WIDENING * math.sqrt(2 / self.body.dim))
         heavy = wider.with_tails(np.array([_STUDENT_SHARE]), np.ones(1), everywhere=True)
-        return to_float32(through(self.margins + self.warps, heavy))
+        shares = [_PATCH_SHARE] * len(self.patches)
+        parts = through(self.margins + self.warps, heavy), *self.patches
+        return to_float32(blend(parts, [1 - sum(shares), *shares]))
 
 
 class _Trial(NamedTuple):
@@ -114,12 +121,11 @@ class EnvelopeFitter:
         self, support: SupportTransform, learned: Learned, draws: Sample, rng: Rng
     ) -> None:
         self._support, self._network = support, learned.surrogate
-        self._draws, self._rng = draws, rng
+        self._draws, self._covered, self._rng = draws, learned.covered, rng
         heights = self._heights(learned.settled)
         settled = learned.settled[heights > self._heights(draws.rows).min() - COVERED_DEPTH]
         rows = np.vstack([settled, draws.rows[draws.draw(len(learned.settled), rng)]])
-        scouts = cover(Sample.independent(rows), 4 if draws.dim <= _FEW else 2, rng)
-        self._scouts = Cover((), (), scouts.density(), "").envelope()
+        self._scouts = self._rough(Sample.independent(rows))
 
     def fit(self, normal: Gaussian) -> Enveloped:
         """From this Gaussian, or else from refits for as long as they speed the sampler."""
@@ -141,7 +147,15 @@ class EnvelopeFitter:
             trial = self._try(refit(self._pooled(best.sample)))
             if trial.acceptance > min(best.acceptance, _FAST):
                 best = trial
-        return self._finished(best)
+        patched = best
+        while best.acceptance < _FAST / 2 and len(patched.candidate.patches) < _MAX_PATCHES:
+            patched = self._try(self._patched(patched))
+            if patched.acceptance > best.acceptance or best.acceptance < PROMISED_ACCEPTANCE:
+                best = patched
+        found = self._finished(best)
+        if found.density.is_capped and not best.candidate.patches:
+            return self._finished(best._replace(candidate=self._patched(best)))
+        return found
 
     def _heights(self, rows: Array) -> Array:
         evaluate = partial(self._network.log_density, NUMPY)
@@ -205,6 +219,21 @@ class EnvelopeFitter:
         some = sample.at_most(_REFIT_ROWS, self._rng)
         margins = power_margins(self._support, replace(some, rows=some.rows.astype(float)))
         return self._sliced(sample, column_warps(warped(some, margins), None), margins)
+
+    def _patched(self, trial: _Trial) -> Cover:
+        """First over all that was taught, which a cap would cut, and then where it is thin."""
+        candidate, sample = trial.candidate, Sample.independent(self._covered)
+        if candidate.patches:
+            sample = self._pooled(trial.sample)
+            shortfall = self._heights(sample.rows) - log_prob(candidate.envelope(), sample.rows)
+            log_weights = np.log(sample.weights) + _EMPHASIS * shortfall.clip(-FAR, FAR)
+            power = largest_power(log_weights, _PATCH_ROWS * (sample.dim + 10))
+            sample = replace(sample, weights=relative_weights(power * log_weights) + NEGLIGIBLE)
+        return candidate._replace(patches=(*candidate.patches, self._rough(sample)))
+
+    def _rough(self, sample: Sample) -> Density:
+        levels = 4 if sample.dim <= _FEW else 2
+        return Cover((), (), cover(sample, levels, self._rng).density(), "").envelope()
 
     def _finished(self, trial: _Trial) -> Enveloped:
         envelope = trial.candidate.envelope()

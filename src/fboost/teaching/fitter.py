@@ -8,7 +8,7 @@ import numpy as np
 
 from fboost.boosting.mala import MALA
 from fboost.core import NEGLIGIBLE_KL, NUMPY, Array, Estimate, Progress, Sample, Stream, to_float32
-from fboost.densities.density import Density, draw
+from fboost.densities.density import Density
 from fboost.densities.surrogate import Surrogate
 from fboost.densities.transformed import Constrained, Standardised
 from fboost.fits.fit import Fit
@@ -21,7 +21,7 @@ from fboost.teaching.envelope import EnvelopeFitter
 from fboost.teaching.exploration import Explorer
 from fboost.teaching.gaussian import from_gradients
 from fboost.teaching.judge import Judge
-from fboost.teaching.lessons import CLOSE, learn
+from fboost.teaching.lessons import CLOSE, HOPELESS, learn
 from fboost.teaching.stepping import with_step
 from fboost.teaching.teacher import Evaluations, Teacher, pooled
 
@@ -29,6 +29,7 @@ MAX_TAUGHT = 256  # past which the network is too narrow to add to a Gaussian
 MIN_BUDGET, MAX_BUDGET = 1000, 200_000  # the least that can teach anything, and the default's most
 _MAX_DRAWS, _DRAWS_SHARE = 4096, 0.08  # that are evaluated, and their share of the budget
 _JUDGED, _JUDGED_SHARE = 8192, 0.1
+_REDRAWN, _REDRAWN_SHARE = 65_536, 0.3  # weighted draws, which may serve better than the first
 _UNSOUND = 0.02  # of the draws at which a target may be undefined, as a few on a bound are
 _SCOUTS, _SCOUT_STEPS = 512, 5  # from an earlier fit, whose modes are then near the new ones
 _EXACT = 0.01  # white units of slope, within which a target is a Gaussian
@@ -58,7 +59,7 @@ class Taught(NamedTuple):
 
 def teach(fitter: Fitter, lesson: Lesson, tell: Progress) -> Taught:
     """Raises a CannotTeachError before the fitter has run."""
-    if fitter.support.dim > MAX_TAUGHT:
+    if fitter.support.dim > MAX_TAUGHT and not lesson.is_trusted:
         raise CannotTeachError(f"it has more than {MAX_TAUGHT} columns")
     if lesson.budget < MIN_BUDGET:
         raise CannotTeachError(
@@ -94,7 +95,7 @@ class _Teaching:
             raise CannotTeachError(f"it cannot be differentiated ({cause})") from error
         if teacher.budget < min(2 * MIN_BUDGET, self._lesson.budget):
             raise CannotTeachError("it is large or slow, so pass max_evaluations to allow it")
-        if sample.shares @ ~draws.is_sound > _UNSOUND:
+        if sample.shares @ ~draws.is_sound > (0.5 if self._lesson.is_trusted else _UNSOUND):
             raise CannotTeachError("it has no finite value and gradient at some of the draws")
         sample, draws = sample[draws.is_sound], draws.take(draws.is_sound)
         if not self._lesson.is_trusted and disagreement(sample, draws.gradients) > 1:
@@ -114,8 +115,8 @@ class _Teaching:
             self._sample += Sample.independent(found.rows, weights)
             self._draws = pooled([self._draws, found])
 
-    def _judge(self, proposal: Density) -> Judge:
-        count = self.teacher.affordable(_JUDGED_SHARE, _JUDGED)
+    def _judge(self, proposal: Density, count: int = 0) -> Judge:
+        count = count or self.teacher.affordable(_JUDGED_SHARE, _JUDGED)
         return Judge(self.teacher, proposal, count, self._draws, self._sample.weights, self._rng)
 
     def as_gaussian(self) -> Taught | None:
@@ -141,6 +142,8 @@ class _Teaching:
     def with_surrogate(self, tell: Progress) -> Taught:
         sample, support, rng = self._sample, self._fitter.support, self._rng
         learned = learn(self.teacher, self._draws, sample.weights, rng, tell, self._lesson.close)
+        if learned.error > HOPELESS:
+            return self._from_draws(learned.surrogate, None)
         tell(85, "the sampler's envelope")
         found = EnvelopeFitter(support, learned, sample, rng).fit(self._normal)
         density = found.density
@@ -148,7 +151,7 @@ class _Teaching:
         kl, log_mass = judge(density)
         floor = sample.dim * (sample.dim + 3) / (4 * self._fitter.sample.effective_size)
         if not (judge.is_sound and kl.value < max(_GOOD, min(floor / 2, 10 * _GOOD))):
-            rival = self._from_draws(learned.surrogate, judge)
+            rival = self._from_draws(learned.surrogate, judge if judge.is_sound else None)
             if not (judge.is_sound and kl.value < (rival.fit.report.kl or 0)):
                 return rival
 
@@ -157,13 +160,18 @@ class _Teaching:
         fit = assembled(self._fitter, found, learned.covered, self._held, gain, kl.value, rng)
         return Taught(fit, log_mass._replace(se=math.hypot(log_mass.se, found.log_z_se)))
 
-    def _from_draws(self, surrogate: Surrogate, judge: Judge) -> Taught:
+    def _from_draws(self, surrogate: Surrogate, judge: Judge | None) -> Taught:
         """The plain fit, with as much of a step toward the surrogate as held-out rows allow."""
-        fitter = self._fitter
+        fitter, count = self._fitter, self.teacher.affordable(_REDRAWN_SHARE, _REDRAWN)
+        if judge and judge.efficiency * count > 1.5 * fitter.sample.effective_size:
+            more = self._judge(judge.proposal, count).sample
+            fitter = fitter.of_other(
+                in_user_rows(fitter, more.at_most(_REDRAWN // 2, self._rng), self._rng)
+            )
         fit = fitter.run()
         fit = with_step(fit, fitter.holding_out(), surrogate, LEARNED, self._rng) or fit
         density = Standardised(fitter.support, fit.density)
-        kl, log_mass = (judge if judge.is_sound else self._judge(density))(density)
+        kl, log_mass = (judge or self._judge(density))(density)
         rounds = fit.report.rounds
         fit = fit.reporting(
             kl=kl.value, rounds=(*rounds[:-1], *(replace(one, kl=kl.value) for one in rounds[-1:]))
@@ -176,9 +184,7 @@ class _Teaching:
     def correction(self, fit: Fit) -> str:
         """What to tell a user whose draws had the right shape but not the right weights."""
         sample = self._fitter.support.standardise(self._fitter.sample)
-        own = self._fitter.support.forward(NUMPY, draw(fit.density, _MAX_DRAWS, self._rng, float))[
-            0
-        ]
+        own = self._fitter.support.forward(NUMPY, fit.resampled(_MAX_DRAWS, self._rng))[0]
         shifts = np.abs(sample.shares @ np.tanh(sample.rows) - np.tanh(own).mean(0)) / np.tanh(
             own
         ).std(0)

@@ -28,7 +28,7 @@ class Judge:
         weights: Array,
         rng: Rng,
     ) -> None:
-        self._draws, self._draw_weights = draws, weights
+        self.proposal, self._draws, self._draw_weights = proposal, draws, weights
         rows = draw(proposal, count, rng)
         self._rows, self._values, _ = teacher(rows)
         self._log_proposal = log_prob(proposal, rows)
@@ -40,8 +40,12 @@ class Judge:
         return Sample.independent(self._rows, self._shares)[self._shares > NEGLIGIBLE]
 
     @property
+    def efficiency(self) -> float:
+        return effective_size(self._shares) / len(self._shares)
+
+    @property
     def is_sound(self) -> bool:
-        return effective_size(self._shares) > _MIN_SHARE * len(self._shares)
+        return self.efficiency > _MIN_SHARE
 
     def __call__(self, density: Density) -> Verdict:
         """Both densities are weighed at the same draws, so that most of the error cancels."""

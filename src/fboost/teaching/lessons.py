@@ -18,6 +18,7 @@ _PUSHED, _EXPLORED = 12_288, 8192  # rows, past which a network of this size lea
 _PUSHED_SHARE, _EXPLORED_SHARE = 0.14, 0.07  # of the budget, which leaves a third for the rest
 _WIDTH, _STEPS, _WIDER = 64, 1200, 128  # which suit most posteriors, and a regression on many rows
 CLOSE = 0.04  # nats of mean error over the covered depths, which moves a far posterior by 0.03 sd
+HOPELESS = 1.5  # nats of that error, past which only a short and bounded step can gain
 _WALK_SHARE, _ROWS_A_COLUMN, _KEPT_ROWS = 0.2, 4, 128  # of the budget; in a slice, and to train on
 _WORK = 5e8  # for both schedules, in the units of `_step_cost`: about seven seconds
 
@@ -26,6 +27,7 @@ class Learned(NamedTuple):
     surrogate: Surrogate  # with its typical value near zero
     settled: Array  # where chains on it came to rest
     covered: Array  # rows at which it has been taught, down to the covered depth
+    error: float = 0.0  # nats, at such rows before it had seen them
 
 
 def _step_cost(dim: int, width: int) -> int:
@@ -78,11 +80,11 @@ def learn(
             fresh = ask(explorer.explore(network, teacher.affordable(_EXPLORED_SHARE, _EXPLORED)))
             error = trainer.error(fresh)
             trainer.add(fresh)
-        if error < close:
+        if not close <= error < HOPELESS:
             break
     rows, values, _ = pooled(seen)
     covered = rows[values > np.median(draws.values) - COVERED_DEPTH]
-    return Learned(network, explorer.settled(network), covered)
+    return Learned(network, explorer.settled(network), covered, error)
 
 
 def _along_a_neck(

@@ -23,12 +23,13 @@ from fboost.core import (
     spans,
     to_float32,
 )
+from fboost.data.cleaning import as_sample
 from fboost.densities.density import log_prob
 from fboost.densities.gaussian import Gaussian
 from fboost.densities.surrogate import Surrogate
-from fboost.densities.taught import TaughtDensity
 from fboost.densities.transformed import Constrained, Standardised
-from fboost.fits.fit import Fit, sample_of
+from fboost.fits.bases import QUICK
+from fboost.fits.fit import Fit
 from fboost.fits.fitter import Fitter
 from fboost.fits.report import Report
 from fboost.teaching.assembly import assembled, covering
@@ -48,6 +49,7 @@ _RUNS, _MOVES = 3, 24  # of the chains, which make some 75,000 rows
 _WIDTH, _STEPS = 48, 900  # few, so that the network averages the noise and does not learn it
 _LEVEL_WEIGHT, _BULK = 0.01, 4.0  # of a plain fit's values, to this depth: they only weigh modes
 _HUBER = 3.0  # times the usual noise, which a funnel's neck far exceeds
+_PLAIN_CELLS, _FEWEST_ROWS = 40_000, 2000  # of the draws for that plain fit, which must be quick
 _HELD_OUT = 16_384  # fresh draws, on which the two marginals are compared
 
 
@@ -75,11 +77,6 @@ class _NoisyTrainer(SurrogateTrainer):
         return pulls, slips * (weights / np.sqrt(1 + squares / (_HUBER**2 * self.noise)))
 
 
-def is_taught(fit: Fit) -> bool:
-    """Whether its tails were learned from a target."""
-    return isinstance(fit.boosted, TaughtDensity) and fit.boosted.bound == math.inf
-
-
 def gaussian_marginal(joint: Fit, normal: Gaussian, columns: list[int], fitter: Fitter) -> Fit:
     """Of a fit that is exactly this Gaussian, in coordinates that differ only by scale."""
     density: Any = joint.density
@@ -103,9 +100,11 @@ def taught_marginal(
     joint: Fit, sample: Sample, columns: list[int], fitter: Fitter, rng: Rng
 ) -> Fit:
     """From draws of a taught fit, and a fitter of these flat columns of them."""
-    plain, support = fitter.run(), fitter.support
+    support = fitter.support
+    some = fitter.sample.at_most(max(_FEWEST_ROWS, _PLAIN_CELLS // support.dim), rng)
+    plain = fitter.of_other(some, QUICK, rounds=0).run()
     rows, gradients, known = _noisy_gradients(joint, sample, columns, support, rng)
-    standard = support.standardise(fitter.sample)
+    standard = support.standardise(fitter.sample.at_most(_HELD_OUT, rng))
     tails = shown_tails(support, replace(standard, rows=standard.rows.astype(float)), known)
     values = log_prob(Standardised(support, plain.density), rows)
     found = Evaluations(rows, values, gradients)
@@ -123,12 +122,12 @@ def taught_marginal(
     normal = from_gradients(draws, value_and_gradient(network, draws.rows)[1])
     enveloped = EnvelopeFitter(support, learned, draws, rng).fit(normal)
 
-    held = sample_of(joint.layout, joint.density, _HELD_OUT, rng)
+    held = as_sample(joint.layout, joint.resampled(_HELD_OUT, rng), rng)
     held = replace(held, rows=held.rows[:, columns])
     scores = log_prob(Constrained(support, enveloped.density), held.rows)
     lead = held.mean((scores - log_prob(plain.density, held.rows)).clip(-HUGE))
     if lead.value < -2 * math.hypot(lead.se, enveloped.log_z_se) - NEGLIGIBLE_KL:
-        return plain.noting("the marginal was refitted to draws, so its tails follow those")
+        return fitter.run().noting("the marginal was refitted to draws, so its tails follow those")
     at_held = support.standardise(held)
     gain = at_held.mean(
         log_prob(enveloped.density, at_held.rows) - log_prob(enveloped.density.base, at_held.rows)
