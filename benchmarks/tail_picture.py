@@ -37,7 +37,11 @@ def main():
             stats.multivariate_normal(mean, covariance).logpdf(line),
             {"color": "C1", "linestyle": "--"},
         ),
-        ("a spline flow", flow.log_prob((line - mean) / sd), {"color": "C2", "linestyle": ":"}),
+        (
+            "a spline flow",
+            np.asarray(flow.log_prob((line - mean) / sd)),
+            {"color": "C2", "linestyle": ":"},
+        ),
     ]
     figure, axis = plt.subplots(figsize=(7, 3.4), layout="constrained")
     axis.plot(

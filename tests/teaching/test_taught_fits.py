@@ -119,6 +119,35 @@ def test_a_gaussian_target_needs_no_network(host):
     np.testing.assert_allclose(host.numpy(q.variance), (root**2).sum(0), rtol=1e-3)
 
 
+def test_a_float64_model_teaches_within_a_small_budget(pyro_host):
+    host, matrix = pyro_host, pyro_host.xp.eye(2, dtype=pyro_host.xp.float64)
+
+    def model():
+        law = host.dist.Gumbel(matrix[0], 1.0).to_event(1)
+        host.ppl.factor("flat", 0 * (matrix @ host.ppl.sample("x", law)).sum())
+
+    data = {"x": np.random.default_rng(0).gumbel([1, 0], size=(3000, 2))}
+    report = host.Boosted.fit(data, model=model, max_evaluations=1000).report
+    assert report.kl < 0.002
+    assert report.model_evaluations <= 1000
+
+
+def test_what_is_made_from_a_taught_fit(pyro_host):
+    q, rates = skewed_fit(pyro_host), np.array([0.05, 1.0, 3.0, 8.0, 16.0])
+    np.testing.assert_allclose(
+        q.marginal(["rate"]).logpdf({"rate": rates}), RATE.logpdf(rates), atol=0.3
+    )
+    given = q.condition({"rate": 12.0})
+    assert (float(given.mean[0]), float(given.variance[0])) == pytest.approx(
+        (12**0.5, 0.25), abs=0.02
+    )
+    rows, volumes = grid()
+    robust = q.robustify(0.1)
+    assert 0.95 < np.exp(robust.logpdf(rows)) @ volumes < 1.01
+    assert robust.logpdf([3.0, 7.0]) > q.logpdf([3.0, 7.0]) + 10
+    assert q.summary()["rate"]["mean"] == pytest.approx(3, abs=0.02)
+
+
 def test_the_model_corrects_the_weights_of_modes(pyro_host):
     host, rng = pyro_host, np.random.default_rng(0)
     rows = rng.normal(size=(2000, 2)) * 0.3 + np.repeat([[-4, 0], [4, 1]], [1800, 200], axis=0)

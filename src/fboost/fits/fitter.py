@@ -110,6 +110,7 @@ class Fitter:
     def steps(self, progress: bool | None) -> Iterator[None]:
         """Pause after the base and after each round that is kept."""
         options, policy, rng = self._options, self._recipe.policy, self._rng
+        self._rounds = []
         with progress_bar(progress) as tell:
             self.base = self._recipe.fit(self.host, self.data, rng, tell)
             self._stopped = (reason := self._reason_not_to_boost()) or "boosting goes on"

@@ -39,9 +39,8 @@ def fit_known(
         sample = as_sample(problem.layout, rows, rng, weights / weights.max())
         fitter = Fitter(host, problem.layout, sample, AUTO, read_options(host), seed)
         scouts = draw(problem.start, PRECONDITIONER_ROWS, rng, float)
-        lesson = Lesson(
-            problem.target, min(MAX_BUDGET, problem.budget - path.evaluations), True, scouts, close
-        )
+        budget = min(MAX_BUDGET, problem.budget - path.evaluations)
+        lesson = Lesson(host, problem.target, budget, True, scouts, close)
         try:
             taught = teach(fitter, lesson, tell)
         except CannotTeachError as reason:

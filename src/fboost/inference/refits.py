@@ -118,7 +118,12 @@ def temper(host: Host, fit: Fit, beta: float, prior: Any, model: Model | None, s
     if beta == 1:
         return fit
     # A small power would turn thin tails, which are only a safeguard, into most of the mass.
-    core = host.place(rewrite(fit.density, lambda node: node.without_tails(), Density))
+    core = (
+        fit.density
+        if fit.is_taught
+        else rewrite(fit.density, lambda node: node.without_tails(), Density)
+    )
+    core = host.place(core)
     if has_prior:
         original = _original_prior(host, fit, prior, model, rng)
         placed = host.place(original)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fboost.boosting.options import Options
-from fboost.core import Array, Layout, Model, Progress, Stream, fixed_stream, progress_bar
+from fboost.core import Array, Host, Layout, Model, Progress, Stream, fixed_stream, progress_bar
 from fboost.data.cleaning import clean
 from fboost.data.distributions import joint_of
 from fboost.data.selection import Selection, select
@@ -111,7 +111,7 @@ class Fitting:
                 if self._is_auto:
                     return self._from_model(request.source, tell), ""
                 function = bind(self.fitter.host, given, (), {})
-                lesson = self._lesson(function_target(function, self.fitter.layout))
+                lesson = self._lesson(function.host, function_target(function, self.fitter.layout))
                 return teach(self.fitter, lesson, tell).fit, ""
         except CannotTeachError as reason:
             what = "the model" if self._is_auto else "log_density"
@@ -120,11 +120,11 @@ class Fitting:
                 warnings.warn(f"fboost: {note}.", RuntimeWarning, stacklevel=4)
             return None, note
 
-    def _lesson(self, target: Target, scouts: Array | None = None) -> Lesson:
+    def _lesson(self, host: Host, target: Target, scouts: Array | None = None) -> Lesson:
         if self._budget is not None:
-            return Lesson(target, int(self._budget), scouts=scouts)
+            return Lesson(host, target, int(self._budget), scouts=scouts)
         budget = min(_PER_DRAW * self._draws, MAX_BUDGET)
-        return Lesson(target, budget, scouts=scouts, seconds=_SECONDS)
+        return Lesson(host, target, budget, scouts=scouts, seconds=_SECONDS)
 
     def _from_model(self, model: Any, tell: Progress) -> Fit:
         request, fitter = self._request, self.fitter
@@ -142,7 +142,7 @@ class Fitting:
             target = model_target(model, fitter.layout, found)
         except ValueError as error:
             raise CannotTeachError(str(error).partition(". ")[0].removesuffix(".")) from error
-        lesson = self._lesson(target, _scouts(found, fitter))
+        lesson = self._lesson(model.host, target, _scouts(found, fitter))
         fit = teach(fitter, lesson, tell).fit
         if not is_part:
             return fit

@@ -7,8 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from fboost.boosting.mala import MALA
-from fboost.core import NEGLIGIBLE_KL, NUMPY, Array, Estimate, Progress, Sample, Stream, to_float32
-from fboost.densities.density import Density
+from fboost.core import (
+    NUMPY,
+    Array,
+    Estimate,
+    Host,
+    Progress,
+    Sample,
+    Stream,
+    to_float32,
+)
+from fboost.densities.density import Density, log_prob
 from fboost.densities.surrogate import Surrogate
 from fboost.densities.transformed import Constrained, Standardised
 from fboost.fits.fit import Fit
@@ -28,8 +37,9 @@ from fboost.teaching.teacher import Evaluations, Teacher, pooled
 MAX_TAUGHT = 256  # past which the network is too narrow to add to a Gaussian
 MIN_BUDGET, MAX_BUDGET = 1000, 200_000  # the least that can teach anything, and the default's most
 _MAX_DRAWS, _DRAWS_SHARE = 4096, 0.08  # that are evaluated, and their share of the budget
-_JUDGED, _JUDGED_SHARE = 8192, 0.1
+_JUDGED, _JUDGED_SHARE = 8192, 0.08
 _REDRAWN, _REDRAWN_SHARE = 65_536, 0.3  # weighted draws, which may serve better than the first
+_ROWS_A_COLUMN = 1.5  # with fewer, their covariance gives no usable coordinates
 _UNSOUND = 0.02  # of the draws at which a target may be undefined, as a few on a bound are
 _SCOUTS, _SCOUT_STEPS = 512, 5  # from an earlier fit, whose modes are then near the new ones
 _EXACT = 0.01  # white units of slope, within which a target is a Gaussian
@@ -40,6 +50,7 @@ _MOVED = 0.25  # standard deviations of a mean, past which the user is told
 class Lesson(NamedTuple):
     """A target, and how to use it."""
 
+    host: Host  # in the target's float type
     target: Target
     budget: int
     is_trusted: bool = False  # whether the draws are our own, and so need no test
@@ -58,7 +69,6 @@ class Taught(NamedTuple):
 
 
 def teach(fitter: Fitter, lesson: Lesson, tell: Progress) -> Taught:
-    """Raises a CannotTeachError before the fitter has run."""
     if fitter.support.dim > MAX_TAUGHT and not lesson.is_trusted:
         raise CannotTeachError(f"it has more than {MAX_TAUGHT} columns")
     if lesson.budget < MIN_BUDGET:
@@ -66,8 +76,11 @@ def teach(fitter: Fitter, lesson: Lesson, tell: Progress) -> Taught:
             f"{lesson.budget:,} evaluations are too few, so pass max_evaluations={MIN_BUDGET:_}"
             " or more"
         )
-    run = _Teaching(fitter, lesson)
-    taught = run.as_gaussian() or run.with_surrogate(tell)
+    try:
+        run = _Teaching(fitter, lesson)
+        taught = run.as_gaussian() or run.with_surrogate(tell)
+    except np.linalg.LinAlgError as error:
+        raise CannotTeachError("it is too thin for the float type") from error
     fit = taught.fit.reporting(model_evaluations=run.teacher.spent)
     return taught._replace(fit=fit if lesson.is_trusted else fit.noting(run.correction(fit)))
 
@@ -75,7 +88,7 @@ def teach(fitter: Fitter, lesson: Lesson, tell: Progress) -> Taught:
 class _Teaching:
     def __init__(self, fitter: Fitter, lesson: Lesson) -> None:
         self._fitter, self._lesson, self._rng = fitter, lesson, Stream.TEACHING.of(fitter.seed)
-        self.teacher = Teacher(fitter.host, lesson.target, fitter.support, lesson.budget)
+        self.teacher = Teacher(lesson.host, lesson.target, fitter.support, lesson.budget)
         train, self._held = fitter.sample.split(HELD_OUT_PARTS, self._rng)
         self._sample, self._draws = self._evaluated(train)
         if lesson.scouts is not None:
@@ -86,8 +99,6 @@ class _Teaching:
         sample, teacher = self._fitter.support.standardise(sample), self.teacher
         try:
             teacher.keep_to(self._lesson.seconds, sample.rows)
-            sample = sample.at_most(teacher.affordable(_DRAWS_SHARE, _MAX_DRAWS), self._rng)
-            draws = teacher(sample.rows)
         except Exception as error:  # a user's code may raise anything under a host's autodiff
             if self._lesson.is_trusted:
                 raise
@@ -95,6 +106,10 @@ class _Teaching:
             raise CannotTeachError(f"it cannot be differentiated ({cause})") from error
         if teacher.budget < min(2 * MIN_BUDGET, self._lesson.budget):
             raise CannotTeachError("it is large or slow, so pass max_evaluations to allow it")
+        sample = sample.at_most(teacher.affordable(_DRAWS_SHARE, _MAX_DRAWS), self._rng)
+        if len(sample) < _ROWS_A_COLUMN * (sample.dim + 6):
+            raise CannotTeachError("there are too few draws, or evaluations, for so many columns")
+        draws = teacher(sample.rows)
         if sample.shares @ ~draws.is_sound > (0.5 if self._lesson.is_trusted else _UNSOUND):
             raise CannotTeachError("it has no finite value and gradient at some of the draws")
         sample, draws = sample[draws.is_sound], draws.take(draws.is_sound)
@@ -116,7 +131,7 @@ class _Teaching:
             self._draws = pooled([self._draws, found])
 
     def _judge(self, proposal: Density, count: int = 0) -> Judge:
-        count = count or self.teacher.affordable(_JUDGED_SHARE, _JUDGED)
+        count = count or self.teacher.affordable(_JUDGED_SHARE, _JUDGED, is_last=True)
         return Judge(self.teacher, proposal, count, self._draws, self._sample.weights, self._rng)
 
     def as_gaussian(self) -> Taught | None:
@@ -124,7 +139,11 @@ class _Teaching:
 
         def is_exact(found: Evaluations) -> bool:
             slips = found.gradients @ normal.root.T + normal.whiten(found.rows)
-            return bool(np.linalg.norm(slips, axis=1).max() < _EXACT * math.sqrt(normal.dim))
+            if not np.linalg.norm(slips, axis=1).max() < _EXACT * math.sqrt(normal.dim):
+                return False
+            # A jump has no gradient to show. The values are only as precise as float32.
+            allowed = 10 * _EXACT + 1e-5 * np.abs(found.values).max()
+            return bool(np.ptp(found.values - log_prob(normal, found.rows)) < allowed)
 
         if not is_exact(self._draws):
             return None
@@ -132,8 +151,6 @@ class _Teaching:
         if not is_exact(self.teacher(far)):
             return None
         kl, log_mass = (judge := self._judge(normal))(normal)
-        if kl.value > NEGLIGIBLE_KL:  # a jump, or a mode of the same shape, has no gradient to show
-            return None
         report = Report("Gaussian, from gradients", stopped="the target is Gaussian", kl=kl.value)
         sample = in_user_rows(self._fitter, judge.sample, self._rng)
         fit = self._fitter.finished(sample, Constrained(support, to_float32(normal)), report)
@@ -184,10 +201,8 @@ class _Teaching:
     def correction(self, fit: Fit) -> str:
         """What to tell a user whose draws had the right shape but not the right weights."""
         sample = self._fitter.support.standardise(self._fitter.sample)
-        own = self._fitter.support.forward(NUMPY, fit.resampled(_MAX_DRAWS, self._rng))[0]
-        shifts = np.abs(sample.shares @ np.tanh(sample.rows) - np.tanh(own).mean(0)) / np.tanh(
-            own
-        ).std(0)
+        own = np.tanh(fit.support.forward(NUMPY, fit.resampled(_MAX_DRAWS, self._rng))[0])
+        shifts = np.abs(sample.shares @ np.tanh(sample.rows) - own.mean(0)) / own.std(0)
         if shifts.max() < _MOVED + 4 / math.sqrt(sample.effective_size):
             return ""
         return "the draws give some modes or tails the wrong weight, and the fit has the target's"

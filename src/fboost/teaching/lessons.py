@@ -1,5 +1,6 @@
 """The loop that trains a surrogate: fit it, explore it, ask the teacher there, and again."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,11 +16,11 @@ from fboost.teaching.teacher import Evaluations, Teacher, pooled
 
 _STAGES = 0.12, 0.3, 0.55, 1.0  # of a schedule, after each of which the chains explore
 _PUSHED, _EXPLORED = 12_288, 8192  # rows, past which a network of this size learns no more
-_PUSHED_SHARE, _EXPLORED_SHARE = 0.14, 0.07  # of the budget, which leaves a third for the rest
+_PUSHED_SHARE, _EXPLORED_SHARE = 0.12, 0.06  # of the budget, which leaves half for the rest
 _WIDTH, _STEPS, _WIDER = 64, 1200, 128  # which suit most posteriors, and a regression on many rows
 CLOSE = 0.04  # nats of mean error over the covered depths, which moves a far posterior by 0.03 sd
 HOPELESS = 1.5  # nats of that error, past which only a short and bounded step can gain
-_WALK_SHARE, _ROWS_A_COLUMN, _KEPT_ROWS = 0.2, 4, 128  # of the budget; in a slice, and to train on
+_WALK_SHARE, _ROWS_A_COLUMN, _KEPT_ROWS = 0.15, 4, 128  # of the budget; in a slice, and to train on
 _WORK = 5e8  # for both schedules, in the units of `_step_cost`: about seven seconds
 
 
@@ -62,7 +63,8 @@ def learn(
 
     def ask(rows: Array) -> Evaluations:
         rows = within_reach(tails, rows)
-        seen.append(teacher(np.vstack([draws.rows[:1], rows[teacher.resolves(rows)][1:]])))
+        rows = rows[teacher.resolves(rows)]
+        seen.append(teacher(rows) if len(rows) else draws.take(slice(1)))
         return seen[-1]
 
     reached = (within_reach(tails, draws.rows) == draws.rows).all(1)
@@ -71,15 +73,15 @@ def learn(
     seen.append(walked := _along_a_neck(teacher, sample, draws, tails, rng))
     trainer.add(walked)
     explorer.add_starts(walked.rows)
-    schedules = _schedules(sample.dim)
-    for number, (width, steps) in enumerate(schedules):
+    error = math.inf
+    for number, (width, steps) in enumerate(_schedules(sample.dim)):
         trainer.begin(width, steps)
         for fraction in _STAGES[number:]:
             tell(40 * (number + fraction), "learning the target")
             network = trainer.run(fraction)
-            fresh = ask(explorer.explore(network, teacher.affordable(_EXPLORED_SHARE, _EXPLORED)))
-            error = trainer.error(fresh)
-            trainer.add(fresh)
+            if count := teacher.affordable(_EXPLORED_SHARE, _EXPLORED):
+                error = trainer.error(fresh := ask(explorer.explore(network, count)))
+                trainer.add(fresh)
         if not close <= error < HOPELESS:
             break
     rows, values, _ = pooled(seen)
@@ -92,7 +94,7 @@ def _along_a_neck(
 ) -> Evaluations:
     """Some rows of each slice of a walk on the target itself, as far as the budget allows."""
     seen, count = [draws.take(slice(0))], teacher.whole_batches(_ROWS_A_COLUMN * sample.dim)
-    most = teacher.spent + _WALK_SHARE * teacher.budget
+    most = teacher.spent + teacher.affordable(_WALK_SHARE, teacher.budget)
 
     def evaluate(rows: Array) -> tuple[Array, Array]:
         is_near = teacher.resolves(rows) & (within_reach(tails, rows) == rows).all(1)

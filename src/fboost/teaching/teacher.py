@@ -13,6 +13,7 @@ from fboost.models.targets import Target, in_batches, without_sentinels
 from fboost.transforms.support import SupportTransform
 
 _BATCH, _FEWEST_BATCHES = 256, 32  # one shape for a compiler, and little of a budget for padding
+_RESERVE = 0.16  # of the budget, for judging the fit and any rival
 _TIMINGS = 3  # so that no passing delay decides
 _ROUNDING = 0.01  # standard units by which a row may move in the host's float type
 
@@ -46,10 +47,11 @@ class Teacher:
 
         self._both = partial(host.on_numpy, host.with_gradient(log_density))
 
-    def affordable(self, share: float, most: int) -> int:
-        """Rows in whole batches, for about this share of the budget."""
-        wanted = min(share * self.budget, most, self.budget - self.spent)
-        return max(1, int(wanted) // self._batch) * self._batch
+    def affordable(self, share: float, most: int, is_last: bool = False) -> int:
+        """Rows in whole batches, for about this share of the budget. Only the last may end it."""
+        left = (1 - _RESERVE * (not is_last)) * self.budget - self.spent
+        wanted = max(min(share * self.budget, most), self._batch)
+        return max(int(min(wanted, left)), 0) // self._batch * self._batch
 
     def whole_batches(self, count: int) -> int:
         return count + -count % self._batch
@@ -66,6 +68,7 @@ class Teacher:
             if paid_for >= self.budget:
                 return
         self.budget = 2 ** int(math.log2(max(paid_for, 1)))
+        self._batch = max(1, min(self._batch, self.budget // _FEWEST_BATCHES))
 
     def __call__(self, rows: Array) -> Evaluations:
         padded = np.resize(rows, (self.whole_batches(len(rows)), rows.shape[1]))
