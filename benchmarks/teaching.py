@@ -211,6 +211,10 @@ def _compared(rows, exact):
 
 
 def horseshoe(host, seed):
+    """In NumPyro alone, whose NUTS can run it in minutes."""
+    if host is not JAX:
+        return
+
     def coefficients(draws):
         return draws["tau"][:, None] * draws["local"] * draws["z"]
 

@@ -69,8 +69,9 @@ def main(host="numpyro", picture="sequential_updates.png"):
     batches = np.random.default_rng(0).normal(1, 2, (10, 10))
     q = None
     for number, y in enumerate(map(array, batches)):
-        draws = posterior(model if q is None else q.as_prior(model), y, number)
-        q = fit(draws, model=model, model_args=(y,))
+        # The fit learns from the model that the draws came from, so it is given that one.
+        current = model if q is None else q.as_prior(model)
+        q = fit(posterior(current, y, number), model=current, model_args=(y,))
 
     truth = log_posterior(batches.ravel(), stats.norm.logpdf(GRID).sum(1))
     results = {
@@ -81,7 +82,7 @@ def main(host="numpyro", picture="sequential_updates.png"):
     kls = {title: np.exp(truth) @ (truth - log_q) * CELL for title, log_q in results.items()}
     figure, axes = pyplot.subplots(1, 3, figsize=(10, 3.4), sharey=True, layout="constrained")
     for axis, (title, log_q) in zip(axes, results.items(), strict=True):
-        print(f"{title:14} KL {kls[title]:.3f}")
+        print(f"{title:14} KL {kls[title]:.2g}")
         axis.contourf(AXIS, AXIS, np.exp(log_q).reshape(len(AXIS), -1), 12, cmap="Blues")
         axis.set(
             title=f"{title}: KL {kls[title]:.2f}", xlabel="θ₂", xlim=(-2.5, 2.5), ylim=(-3, 2.5)

@@ -9,7 +9,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from fboost.boosting.ceiling import LOG_Z_SE, log_mean_exp
 from fboost.boosting.options import PROMISED_ACCEPTANCE
@@ -20,7 +19,6 @@ from fboost.core import (
     NEGLIGIBLE,
     NEGLIGIBLE_KL,
     NUMPY,
-    TINY,
     Array,
     Rng,
     Sample,
@@ -28,13 +26,14 @@ from fboost.core import (
     relative_weights,
     to_float32,
 )
-from fboost.densities.boosted import SHARPNESS, cap
+from fboost.densities.boosted import SHARPNESS
 from fboost.densities.density import Density, draw, log_prob
 from fboost.densities.gaussian import Gaussian, GaussianMixture
 from fboost.densities.mixture import blend
 from fboost.densities.taught import TaughtDensity
 from fboost.densities.transformed import through
 from fboost.teaching.derivatives import value_and_gradient
+from fboost.teaching.excess import AIMED_EXCESS, SurrogateRatios
 from fboost.teaching.lessons import Learned
 from fboost.teaching.regression import COVERED_DEPTH
 from fboost.teaching.slices import Walk, through_warps
@@ -46,8 +45,6 @@ from fboost.training.warps import column_warps, warped
 from fboost.transforms.support import SupportTransform
 from fboost.transforms.transform import Warps, inverse_all
 
-_AIMED_EXCESS = 3e-5  # mass above the ceiling: a third of what is promised, since it is an estimate
-_TAIL = 0.005  # the mass whose log-ratios give the rate of their tail
 _TRIAL_DRAWS, _REFIT_ROWS = 24_576, 6000  # for each candidate, and for the next to be fitted to
 _DRAWS, _MAX_CELLS = 65_536, 16_000_000  # for the last one: at the least, and at the most
 _SCOUT_SHARE = 0.125  # of the draws, to weigh any mass that a candidate has missed
@@ -92,30 +89,6 @@ class Enveloped(NamedTuple):
     excess: float
 
 
-class _Ratios(NamedTuple):
-    """At draws from an envelope and the scouts: the surrogate's log-ratio to each of two."""
-
-    to_envelope: Array
-    to_proposal: Array
-
-    def excess(self, ceiling: float) -> float:
-        shares = special.softmax(self.to_proposal)
-        return float(shares @ -np.expm1(np.minimum(ceiling - self.to_envelope, 0)))
-
-    def ceiling(self) -> float:
-        """The lowest that leaves little above it, by these draws and by the trend of their tail."""
-        order = np.argsort(-self.to_envelope)
-        ratios, shares = self.to_envelope[order], special.softmax(self.to_proposal)[order]
-        top = max(int(np.searchsorted(shares.cumsum(), _TAIL)), 30)
-        mass = shares[:top].sum()
-        rate = shares[:top] @ (ratios[:top] - ratios[top]) / (mass + TINY) + 1e-6
-        trend = ratios[top] + rate * math.log(max(mass * rate / (1 + rate) / _AIMED_EXCESS, 1))
-        ceiling = min(trend, ratios[0] + 2 * rate)
-        while self.excess(ceiling) > _AIMED_EXCESS:
-            ceiling += 0.1 + 0.1 * (ratios[0] - ceiling)
-        return float(ceiling)
-
-
 class EnvelopeFitter:
     def __init__(
         self, support: SupportTransform, learned: Learned, draws: Sample, rng: Rng
@@ -133,10 +106,8 @@ class EnvelopeFitter:
         dim, size = self._draws.dim, self._draws.effective_size
         rows, shares = best.sample.rows, best.sample.shares
         slips = (self._heights(rows) - log_prob(normal, rows)).clip(-FAR)
-        is_enough = (
-            shares @ (slips - shares @ slips) ** 2 / 2
-            < dim * (dim + 3) / (4 * size) + NEGLIGIBLE_KL
-        )
+        kl = shares @ (slips - shares @ slips) ** 2 / 2
+        is_enough = kl < dim * (dim + 3) / (4 * size) + NEGLIGIBLE_KL  # as the draws' own would be
         refits = [self._sliced, self._warped_and_sliced] if dim > 1 else []
         if dim <= _MAX_WARPED:
             refits.insert(0 if dim <= _FEW else len(refits), self._warped)
@@ -162,15 +133,15 @@ class EnvelopeFitter:
         with np.errstate(over="ignore", invalid="ignore"):
             return np.fmax(NUMPY.map_rows(evaluate, rows, BATCH), -HUGE).astype(float)
 
-    def _weighed(self, envelope: Density, count: int) -> tuple[Array, _Ratios]:
+    def _weighed(self, envelope: Density, count: int) -> tuple[Array, SurrogateRatios]:
         scouts, rng = int(_SCOUT_SHARE * count), self._rng
         rows = np.vstack([draw(envelope, count - scouts, rng), draw(self._scouts, scouts, rng)])
         heights, log_envelope = self._heights(rows), log_prob(envelope, rows).clip(-FAR)
         log_scouts = log_prob(self._scouts, rows) + math.log(_SCOUT_SHARE)
         log_proposal = np.logaddexp(log_envelope + math.log1p(-_SCOUT_SHARE), log_scouts)
-        return rows, _Ratios(heights - log_envelope, heights - log_proposal)
+        return rows, SurrogateRatios(heights - log_envelope, heights - log_proposal)
 
-    def _ceiling(self, envelope: Density, ratios: _Ratios) -> float:
+    def _ceiling(self, envelope: Density, ratios: SurrogateRatios) -> float:
         """Which at most one of the draws passes: they may show a place that no proposal found."""
         at_draws = self._heights(self._draws.rows) - log_prob(envelope, self._draws.rows).clip(-FAR)
         return max(ratios.ceiling(), float(np.sort(at_draws)[-2]))
@@ -183,7 +154,7 @@ class EnvelopeFitter:
         sample = Sample.independent(rows, weights)[weights > NEGLIGIBLE * weights.max()]
         # Under a cap, what matters is how little mass it would cut.
         cut = ratios.excess(log_mean_exp(ratios.to_proposal) - math.log(_CAPPED_ACCEPTANCE))
-        under_a_cap = PROMISED_ACCEPTANCE / 2 / (1 + cut / _AIMED_EXCESS)
+        under_a_cap = PROMISED_ACCEPTANCE / 2 / (1 + cut / AIMED_EXCESS)
         return _Trial(candidate, sample, max(math.exp(log_acceptance), under_a_cap))
 
     def _pooled(self, sample: Sample) -> Sample:
@@ -237,22 +208,19 @@ class EnvelopeFitter:
 
     def _finished(self, trial: _Trial) -> Enveloped:
         envelope = trial.candidate.envelope()
-        parts: list[_Ratios] = []
+        parts: list[SurrogateRatios] = []
         wanted, most = _DRAWS, _MAX_CELLS // (envelope.dim + 25)
         while (count := len(parts) * MAX_DRAWS) < min(wanted, most):
             parts.append(self._weighed(envelope, MAX_DRAWS)[1])
             if count + MAX_DRAWS >= _DRAWS:
                 weights = relative_weights(np.concatenate([part.to_proposal for part in parts]))
                 wanted = weights.var() / (weights.mean() * LOG_Z_SE) ** 2
-        ratios = _Ratios(*map(np.concatenate, zip(*parts, strict=True)))
+        ratios = SurrogateRatios(*map(np.concatenate, zip(*parts, strict=True)))
         ceiling, log_weights = self._ceiling(envelope, ratios), ratios.to_proposal
         is_capped = log_mean_exp(log_weights) - ceiling < math.log(PROMISED_ACCEPTANCE)
         if is_capped:
-            ceiling = log_mean_exp(log_weights) - math.log(_CAPPED_ACCEPTANCE)
-            for _ in range(10):
-                kept = log_weights + cap(NUMPY, ratios.to_envelope - ceiling)
-                ceiling = log_mean_exp(kept) - math.log(_CAPPED_ACCEPTANCE)
-            log_weights = log_weights + cap(NUMPY, ratios.to_envelope - ceiling)
+            ceiling = ratios.cap_for(_CAPPED_ACCEPTANCE)
+            log_weights = ratios.capped(ceiling)
         weights = relative_weights(log_weights)
         density = TaughtDensity.from_parameters(
             base=trial.candidate.base(),
@@ -266,7 +234,7 @@ class EnvelopeFitter:
             log_z=np.asarray(log_mean_exp(log_weights), np.float32),
         )
         se = float(weights.std() / weights.mean() / math.sqrt(len(weights)))
-        excess = 0.0 if is_capped else _AIMED_EXCESS
+        excess = 0.0 if is_capped else ratios.estimated_excess(ceiling)
         return Enveloped(density, trial.candidate, trial.sample, se, excess)
 
 

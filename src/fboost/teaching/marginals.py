@@ -87,13 +87,9 @@ def gaussian_marginal(joint: Fit, normal: Gaussian, columns: list[int], fitter: 
     own = Gaussian.from_moments(origin + normal.mean[free] * (unit - origin), root.T @ root)
     report = Report(joint.report.base, stopped=joint.report.stopped)
     fit = fitter.finished(fitter.sample, Constrained(support, to_float32(own)), report)
-    return covering(
-        fit,
-        Explorer(support.standardise(fitter.sample), rng := fixed_stream()).pushed(
-            PRECONDITIONER_ROWS
-        ),
-        fitter.sample.at_most(PRECONDITIONER_ROWS, rng),
-    )
+    rng, count = fixed_stream(), PRECONDITIONER_ROWS
+    far = Explorer(support.standardise(fitter.sample), rng).pushed(count)
+    return covering(fit, far, fitter.sample.at_most(count, rng))
 
 
 def taught_marginal(
@@ -109,11 +105,8 @@ def taught_marginal(
     values = log_prob(Standardised(support, plain.density), rows)
     found = Evaluations(rows, values, gradients)
     found = found.take(found.is_sound & (within_reach(tails, rows) == rows).all(1))
-    bulk = found.take(
-        rng.permutation(np.flatnonzero(found.values > np.median(found.values)))[
-            :PRECONDITIONER_ROWS
-        ]
-    )
+    higher = np.flatnonzero(found.values > np.median(found.values))
+    bulk = found.take(rng.permutation(higher)[:PRECONDITIONER_ROWS])
     trainer = _NoisyTrainer(bulk, np.ones(len(bulk.rows)), tails, rng)
     trainer.add(found)
     trainer.begin(_WIDTH, _STEPS)

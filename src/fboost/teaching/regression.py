@@ -57,13 +57,10 @@ class SurrogateTrainer:
     def add(self, evaluations: Evaluations) -> None:
         new = self._converted(evaluations)
         # A neck that is too thin to learn is left out. Else it would be learned as high and wide.
-        is_thin = (new.steepness > _THINNEST**-2 * (1 + self._usual_steepness)) & (
-            new.steepness < np.inf
-        )
-        new.values[is_thin], new.steepness[is_thin] = (
-            np.minimum(new.values[is_thin], -4 * _DEEP),
-            np.inf,
-        )
+        steepest = (1 + self._usual_steepness) / _THINNEST**2
+        is_thin = np.isfinite(new.steepness) & (new.steepness > steepest)
+        new.values[is_thin] = np.minimum(new.values[is_thin], -4 * _DEEP)
+        new.steepness[is_thin] = np.inf
         both = zip(self._examples, new, strict=True)
         self._examples = WhiteRows(*map(np.concatenate, both))
 
@@ -81,10 +78,8 @@ class SurrogateTrainer:
         self.network = network = _widened(self.network, width, self._rng)
         dim, squares = network.linear.shape[::-1]
         scales = np.repeat([0, _SQUARES_RATE, 1], [dim, 2 * squares - dim, 1])[:, None]
-        self._is_trained, matrix = (
-            (scales > 0).astype("f4"),
-            StepRule(1.0, True, decay, both_sides=True),
-        )
+        self._is_trained = (scales > 0).astype("f4")
+        matrix = StepRule(is_weight=True, decay=decay, both_sides=True)
         rules = {
             "first_weight": matrix,
             "second_weight": matrix,
@@ -141,9 +136,8 @@ class SurrogateTrainer:
         network, (rows, values, gradients) = self.network, evaluations
         _, white, log_powers = network.coordinates(NUMPY, rows)
         stretch, by_powers = tail_derivatives(network.tails, rows)
-        gradients = (
-            np.where(evaluations.is_sound, gradients.T, 0).clip(-FAR, FAR) - by_powers
-        ) / stretch
+        gradients = np.where(evaluations.is_sound, gradients.T, 0).clip(-FAR, FAR)
+        gradients = (gradients - by_powers) / stretch
         gradients = np.linalg.inv(network.whitener).T @ gradients
         steepness = np.where(evaluations.is_sound, (gradients**2).mean(0), np.inf)
         values = np.maximum(values - log_powers - self._level, -FAR)
