@@ -40,7 +40,8 @@ def measure(ppl, api, array, dim):
     timed("mean", lambda: q.mean)
     timed("marginal", lambda: q.marginal(["first"]))
     timed("condition", lambda: q.condition({"first": 0.5}))
-    timed("temper", lambda: q.temper(0.5))
+    tempered = timed("temper", lambda: q.temper(0.5))
+    print(f"  its KL from the exact power is {tempered.report.kl:.2g}")
     timed("robustify", lambda: q.robustify(0.1))
     timed("mix", lambda: api.mix([q, proposal]))
     with tempfile.TemporaryDirectory() as folder:

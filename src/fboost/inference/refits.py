@@ -32,6 +32,7 @@ from fboost.teaching.marginals import gaussian_marginal, taught_marginal
 from fboost.training.preconditioning import PRECONDITIONER_ROWS
 from fboost.transforms.support import SupportTransform
 
+_ROUGH = 0.3  # nats of a surrogate's error, of which the ripples of a fit to draws explain less
 _REFIT_ROWS = 30_000  # several times those of a usual fit, so that refitting adds little error
 
 
@@ -184,4 +185,4 @@ def refit(
 
 def closeness(fit: Fit) -> float:
     """How near to come to a density made from this one: there is no use in learning its noise."""
-    return CLOSE if fit.is_taught else math.inf
+    return CLOSE if fit.is_taught else _ROUGH

@@ -214,6 +214,9 @@ class EnvelopeFitter:
             parts.append(self._weighed(envelope, MAX_DRAWS)[1])
             if count + MAX_DRAWS >= _DRAWS:
                 weights = relative_weights(np.concatenate([part.to_proposal for part in parts]))
+                weights = np.minimum(
+                    weights, weights.mean() / PROMISED_ACCEPTANCE
+                )  # as a cap would
                 wanted = weights.var() / (weights.mean() * LOG_Z_SE) ** 2
         ratios = SurrogateRatios(*map(np.concatenate, zip(*parts, strict=True)))
         ceiling, log_weights = self._ceiling(envelope, ratios), ratios.to_proposal

@@ -82,7 +82,8 @@ def teach(fitter: Fitter, lesson: Lesson, tell: Progress) -> Taught:
     except np.linalg.LinAlgError as error:
         raise CannotTeachError("it is too thin for the float type") from error
     fit = taught.fit.reporting(model_evaluations=run.teacher.spent)
-    return taught._replace(fit=fit if lesson.is_trusted else fit.noting(run.correction(fit)))
+    note = run.correction(fit) if fit.is_taught and not lesson.is_trusted else ""
+    return taught._replace(fit=fit.noting(note))
 
 
 class _Teaching:
@@ -167,6 +168,8 @@ class _Teaching:
         judge = self._judge(density.envelope or density.base)
         kl, log_mass = judge(density)
         floor = sample.dim * (sample.dim + 3) / (4 * self._fitter.sample.effective_size)
+        # Our own draws are tempered or weighted, and a fit to those errs in every column.
+        floor = _GOOD * sample.dim if self._lesson.is_trusted else floor
         if not (judge.is_sound and kl.value < max(_GOOD, min(floor / 2, 10 * _GOOD))):
             rival = self._from_draws(learned.surrogate, judge if judge.is_sound else None)
             if not (judge.is_sound and kl.value < (rival.fit.report.kl or 0)):
