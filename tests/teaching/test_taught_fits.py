@@ -57,7 +57,9 @@ def test_a_taught_fit_is_normalised_and_right_for_twenty_nats(host):
     assert q.report.kl == q.report.rounds[0].kl == pytest.approx(kl, abs=1e-4)
     heights = exact + np.log(rows[:, 0])
     depths = heights.max() - heights
-    assert np.abs(errors[depths < 20]).max() < 0.3
+    # At the bound the square root has a cusp, which a smooth network can follow only on average.
+    assert np.abs(errors[(depths < 20) & (rows[:, 0] > 0.05)]).max() < 0.3
+    assert np.abs(errors[(depths < 20) & (rows[:, 0] <= 0.05)]).mean() < 0.05
     assert (errors - depths)[depths > 30].max() < -25  # no plateau, and no stray mode
     assert 0 < q.report.model_evaluations <= 25 * 2000
 
