@@ -5,6 +5,7 @@ NumPyro's NUTS makes the draws and the truths for both hosts, but in the case `n
 
 import argparse
 import itertools
+import tempfile
 import time
 import timeit
 from functools import partial
@@ -211,9 +212,7 @@ def _compared(rows, exact):
 
 
 def horseshoe(host, seed):
-    """In NumPyro alone, whose NUTS can run it in minutes."""
-    if host is not JAX:
-        return
+    """The fit is the host's, and the runs are NumPyro's, whose NUTS takes only minutes."""
 
     def coefficients(draws):
         return draws["tau"][:, None] * draws["local"] * draws["z"]
@@ -223,9 +222,12 @@ def horseshoe(host, seed):
     exact = coefficients(run(models.horseshoe_model(JAX, x, y), draws=20_000))
     first = run(models.horseshoe_model(JAX, x[:100], y[:100]))
     for log_density in None, "auto":
-        model, start = models.horseshoe_model(JAX, x[:100], y[:100]), time.perf_counter()
-        q = JAX.api.BoostedDistribution.fit(first, model=model, log_density=log_density)
+        model, start = models.horseshoe_model(host, x[:100], y[:100]), time.perf_counter()
+        q = host.api.BoostedDistribution.fit(first, model=model, log_density=log_density)
         seconds = time.perf_counter() - start
+        with tempfile.TemporaryDirectory() as folder:
+            q.save(f"{folder}/q")
+            q = JAX.api.BoostedDistribution.load(f"{folder}/q")
         second = run(q.as_prior(models.horseshoe_model(JAX, x[100:], y[100:])), draws=8000)
         print(
             f"horseshoe, log_density={log_density}, {seconds:.0f} s:",

@@ -21,6 +21,10 @@ class Site(Constant):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def leading(self, values: Array) -> Array:
+        """Of a plate that has grown, the entries that the site has."""
+        return values[(..., *map(slice, self.shape))]
+
     @property
     def labels(self) -> list[str]:
         if not self.shape:

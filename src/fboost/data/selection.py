@@ -39,7 +39,7 @@ def select_like(table: Table, layout: Layout) -> dict[str, Array]:
             raise ValueError(
                 f"{name!r} has shape {values.shape[1:]} in the draws, but {site.shape} in the fit."
             )
-        arrays[name] = values[(..., *map(slice, site.shape))].reshape(-1, *site.shape)
+        arrays[name] = site.leading(values).reshape(-1, *site.shape)
     return arrays
 
 

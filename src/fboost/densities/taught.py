@@ -10,11 +10,12 @@ from functools import partial
 
 from fboost.core import Array, ArrayOps
 from fboost.densities.boosted import FactoredDensity, cap
+from fboost.densities.local_scales import ScaledSurrogate
 from fboost.densities.surrogate import Surrogate
 
 
 class TaughtDensity(FactoredDensity):
-    surrogate: Surrogate
+    surrogate: Surrogate | ScaledSurrogate
     bound: float  # of the logit; if it is infinite, the step is one
     is_capped: bool  # as it always is with a bound
 

@@ -1,7 +1,7 @@
 """How far a fit can be trusted where some draws lie."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
 
 import numpy as np
@@ -81,7 +81,8 @@ def diagnose_fit(host: Host, fit: Fit, rows: Array, weights: Array | None, seed:
     sample = in_blocks(off_bounds(fit.layout, rows, rng), weights)
     own = draw(fit.density, min(_DRAWS, _MAX_CELLS // rows.shape[1]), rng, float)
     mean, spread = sample.shares @ rows, own.std(0) + TINY
-    low, high = fit.extent_or_own().ranges
+    fit = replace(fit, extent=(extent := fit.extent_or_own()))
+    low, high = extent.ranges
     gaps = np.array([_gap(sample.shares, *pair) for pair in zip(rows.T, own.T, strict=True)])
     table = {
         "shift": (mean - own.mean(0)) / spread,

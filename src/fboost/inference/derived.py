@@ -71,9 +71,7 @@ def rows_for(part: Layout, whole: Layout, xp: Any, rows: Array) -> Array:
     if not whole.named:
         return rows
     named = whole.unflatten(rows)
-    return part.flatten(
-        xp, {one.name: named[one.name][(..., *map(slice, one.shape))] for one in part.sites}
-    )
+    return part.flatten(xp, {one.name: one.leading(named[one.name]) for one in part.sites})
 
 
 def update(model: Model, prior: Fit, budget: int, seed: int, progress: bool | None) -> Fit:

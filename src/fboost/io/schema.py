@@ -30,6 +30,7 @@ from fboost.densities.boosted import BoostedDensity
 from fboost.densities.classifiers import Perceptrons, UserClassifiers
 from fboost.densities.external import ExternalDensity
 from fboost.densities.gaussian import Gaussian, GaussianMixture, LinearGaussian
+from fboost.densities.local_scales import LocalScales, ScaledSurrogate
 from fboost.densities.made import MADE
 from fboost.densities.mixture import Mixture
 from fboost.densities.student import Contamination, StudentT
@@ -155,6 +156,11 @@ SCHEMA = {
     "surrogate": _kind(
         Surrogate, "tails", "whitener", "offset", "first_weight", "first_bias", "second_weight",
         "second_bias", "head_weight", "head_bias", "linear", "limits", "box", "stiffness",
+    ),
+    "scaled_surrogate": _kind(ScaledSurrogate, "scales", "network"),
+    "local_scales": _kind(
+        LocalScales, "normals", "origins", "precisions", "exponents", "others", "scales", "knots",
+        "weights", "sharpness",
     ),
     "power_tails": _kind(PowerTails, "slopes", "offsets", "shifts", "powers"),
 }

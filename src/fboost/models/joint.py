@@ -65,11 +65,10 @@ class Joint:
         return self.layout.unflatten(self._drawn)[name]
 
     def fitted_part(self, name: str, value: Any) -> Array:
-        shape = self.layout.sites[self.layout.names.index(name)].shape
-        value = self.host.as_value(value)
-        if value.ndim < len(shape):
-            return self.host.ops.xp.broadcast_to(value, shape)
-        return value[(..., *map(slice, shape))]
+        site, value = self.layout.sites[self.layout.names.index(name)], self.host.as_value(value)
+        if value.ndim < len(site.shape):
+            return self.host.ops.xp.broadcast_to(value, site.shape)
+        return site.leading(value)
 
     def _draw_given(self, fixed: dict[str, Array], key: Key, count: int) -> Array:
         placed, host = self.placed, self.host

@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from fboost.core import JITTER, TINY, Array, Sample, effective_size
-from fboost.teaching.gaussian import matrix_power
+from fboost.core import TINY, Array, Sample, effective_size
+from fboost.teaching.gaussian import symmetric_whitener
 
 _FALSE_ALARMS = 1e-4  # the chance that sound draws fail any of the tests
 _WINSORISED = 0.025  # of each end; one wild gradient would otherwise swamp the standard error
@@ -23,10 +23,8 @@ def disagreement(sample: Sample, gradients: Array) -> float:
     """The worst statistic, as a multiple of what chance allows."""
     if len(np.unique(sample.groups)) == len(sample) > _BLOCK * _STRETCHES:
         sample = replace(sample, groups=np.arange(len(sample)) // _BLOCK)
-    mean, covariance = sample.without_outliers().moments()
-    sizes = np.sqrt(np.diag(covariance) + JITTER)
-    colourer = matrix_power(covariance / sizes / sizes[:, None], 0.5) * sizes
-    white, slopes = (sample.rows - mean) @ np.linalg.inv(colourer), gradients @ colourer.T
+    mean, whitener = symmetric_whitener(sample)
+    white, slopes = (sample.rows - mean) @ whitener.T, gradients @ np.linalg.inv(whitener)
     along_axes = _stein_terms(white, slopes)
     # Each half of the rows is also tested along the directions in which the other is most at fault.
     along_worst = np.empty((3, len(white), 3))

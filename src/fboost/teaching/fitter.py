@@ -18,6 +18,7 @@ from fboost.core import (
     to_float32,
 )
 from fboost.densities.density import Density, log_prob
+from fboost.densities.local_scales import ScaledSurrogate
 from fboost.densities.surrogate import Surrogate
 from fboost.densities.transformed import Constrained, Standardised
 from fboost.fits.fit import Fit
@@ -31,6 +32,7 @@ from fboost.teaching.exploration import Explorer
 from fboost.teaching.gaussian import from_gradients
 from fboost.teaching.judge import Judge
 from fboost.teaching.lessons import CLOSE, HOPELESS, learn
+from fboost.teaching.local_scales import local_scales, scaled_surrogate
 from fboost.teaching.stepping import with_step
 from fboost.teaching.teacher import Evaluations, Teacher, pooled
 
@@ -38,6 +40,7 @@ MAX_TAUGHT = 256  # past which the network is too narrow to add to a Gaussian
 MIN_BUDGET, MAX_BUDGET = 1000, 200_000  # the least that can teach anything, and the default's most
 _MAX_DRAWS, _DRAWS_SHARE = 4096, 0.08  # that are evaluated, and their share of the budget
 _JUDGED, _JUDGED_SHARE = 8192, 0.08
+_QUICK = 0.4  # an acceptance under which fewer are judged, since they are slow to draw
 _REDRAWN, _REDRAWN_SHARE = 65_536, 0.3  # weighted draws, which may serve better than the first
 _ROWS_A_COLUMN = 1.5  # with fewer, their covariance gives no usable coordinates
 _UNSOUND = 0.02  # of the draws at which a target may be undefined, as a few on a bound are
@@ -131,8 +134,8 @@ class _Teaching:
             self._sample += Sample.independent(found.rows, weights)
             self._draws = pooled([self._draws, found])
 
-    def _judge(self, proposal: Density, count: int = 0) -> Judge:
-        count = count or self.teacher.affordable(_JUDGED_SHARE, _JUDGED, is_last=True)
+    def _judge(self, proposal: Density, most: int = _JUDGED, share: float = _JUDGED_SHARE) -> Judge:
+        count = self.teacher.affordable(share, most, is_last=True)
         return Judge(self.teacher, proposal, count, self._draws, self._sample.weights, self._rng)
 
     def as_gaussian(self) -> Taught | None:
@@ -159,6 +162,10 @@ class _Teaching:
 
     def with_surrogate(self, tell: Progress) -> Taught:
         sample, support, rng = self._sample, self._fitter.support, self._rng
+        if scales := local_scales(support, self._draws):
+            return self._from_draws(
+                scaled_surrogate(scales, self._draws, sample.weights, rng), None
+            )
         learned = learn(self.teacher, self._draws, sample.weights, rng, tell, self._lesson.close)
         if learned.error > HOPELESS:
             return self._from_draws(learned.surrogate, None)
@@ -180,18 +187,19 @@ class _Teaching:
         fit = assembled(self._fitter, found, learned.covered, self._held, gain, kl.value, rng)
         return Taught(fit, log_mass._replace(se=math.hypot(log_mass.se, found.log_z_se)))
 
-    def _from_draws(self, surrogate: Surrogate, judge: Judge | None) -> Taught:
+    def _from_draws(self, surrogate: Surrogate | ScaledSurrogate, judge: Judge | None) -> Taught:
         """The plain fit, with as much of a step toward the surrogate as held-out rows allow."""
         fitter, count = self._fitter, self.teacher.affordable(_REDRAWN_SHARE, _REDRAWN)
         if judge and judge.efficiency * count > 1.5 * fitter.sample.effective_size:
-            more = self._judge(judge.proposal, count).sample
+            more = self._judge(judge.proposal, count, 1.0).sample
             fitter = fitter.of_other(
                 in_user_rows(fitter, more.at_most(_REDRAWN // 2, self._rng), self._rng)
             )
         fit = fitter.run()
         fit = with_step(fit, fitter.holding_out(), surrogate, LEARNED, self._rng) or fit
         density = Standardised(fitter.support, fit.density)
-        kl, log_mass = (judge or self._judge(density))(density)
+        most = int(_JUDGED * min(1, fit.report.acceptance_rate / _QUICK))
+        kl, log_mass = (judge or self._judge(density, most))(density)
         rounds = fit.report.rounds
         fit = fit.reporting(
             kl=kl.value, rounds=(*rounds[:-1], *(replace(one, kl=kl.value) for one in rounds[-1:]))

@@ -23,3 +23,10 @@ def matrix_power(matrix: Array, power: float) -> Array:
     """Of a symmetric matrix, whose eigenvalues are kept from zero."""
     values, axes = np.linalg.eigh(matrix)
     return (axes * np.maximum(values, JITTER * max(values[-1], 1)) ** power) @ axes.T
+
+
+def symmetric_whitener(sample: Sample) -> tuple[Array, Array]:
+    """The mean, and of all whitenings the one that keeps each coordinate nearest to its column."""
+    mean, covariance = sample.without_outliers().moments()
+    sizes = np.sqrt(np.diag(covariance) + JITTER)
+    return mean, matrix_power(covariance / sizes / sizes[:, None], -0.5) / sizes

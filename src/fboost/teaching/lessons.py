@@ -17,7 +17,7 @@ from fboost.teaching.teacher import Evaluations, Teacher, pooled
 _STAGES = 0.12, 0.3, 0.55, 1.0  # of a schedule, after each of which the chains explore
 _PUSHED, _EXPLORED = 12_288, 8192  # rows, past which a network of this size learns no more
 _PUSHED_SHARE, _EXPLORED_SHARE = 0.12, 0.06  # of the budget, which leaves half for the rest
-_WIDTH, _STEPS, _WIDER = 64, 1200, 128  # which suit most posteriors, and a regression on many rows
+WIDTH, STEPS, _WIDER = 64, 1200, 128  # which suit most posteriors, and a regression on many rows
 CLOSE = 0.04  # nats of mean error over the covered depths, which moves a far posterior by 0.03 sd
 HOPELESS = 1.5  # nats of that error, past which only a short and bounded step can gain
 _WALK_SHARE, _ROWS_A_COLUMN, _KEPT_ROWS = 0.15, 4, 128  # of the budget; in a slice, and to train on
@@ -38,15 +38,13 @@ def _step_cost(dim: int, width: int) -> int:
 
 def _schedules(dim: int) -> list[tuple[int, int]]:
     """Widths and steps: a quick one and then a wider, or just one if there is no time for both."""
-    steps = int((_WORK - _STEPS * _step_cost(dim, _WIDTH)) / _step_cost(dim, _WIDER))
-    if steps >= _STEPS / 2:
-        return [(_WIDTH, _STEPS), (_WIDER, steps)]
+    steps = int((_WORK - STEPS * _step_cost(dim, WIDTH)) / _step_cost(dim, _WIDER))
+    if steps >= STEPS / 2:
+        return [(WIDTH, STEPS), (_WIDER, steps)]
     widths = [
-        width
-        for width in range(_WIDTH, _WIDER, 16)
-        if _STEPS * _step_cost(dim, width) < 0.9 * _WORK
+        width for width in range(WIDTH, _WIDER, 16) if STEPS * _step_cost(dim, width) < 0.9 * _WORK
     ]
-    return [(max(widths, default=_WIDTH), _STEPS)]
+    return [(max(widths, default=WIDTH), STEPS)]
 
 
 def learn(

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fboost.core import FAR, JITTER, NEGLIGIBLE, NUMPY, Array, Rng, Sample, to_float32
+from fboost.core import FAR, NEGLIGIBLE, NUMPY, Array, Rng, Sample, to_float32
 from fboost.densities.surrogate import PowerTails, Surrogate
 from fboost.teaching.derivatives import Derivatives, tail_derivatives
-from fboost.teaching.gaussian import from_gradients, matrix_power
+from fboost.teaching.gaussian import from_gradients, matrix_power, symmetric_whitener
 from fboost.teaching.teacher import Evaluations
 from fboost.training.soap import BATCH, SOAP, Parameters, Schedule, StepRule
 
@@ -200,10 +200,7 @@ def _with_volume(parameters: Parameters, sign: int) -> Parameters:
 
 def _blank(tails: PowerTails | None, sample: Sample, rng: Rng) -> Surrogate:
     """Without hidden units, in coordinates that whiten the sample."""
-    (mean, covariance), dim = sample.without_outliers().moments(), sample.dim
-    sizes = np.sqrt(np.diag(covariance) + JITTER)
-    # Of all whitenings, this keeps each coordinate nearest to its own column.
-    whitener = matrix_power(covariance / sizes / sizes[:, None], -0.5) / sizes
+    (mean, whitener), dim = symmetric_whitener(sample), sample.dim
     squares = dim + int(np.clip(dim, _FEWEST_SHIFTED, _MOST_SHIFTED))
     limits = np.repeat([FAR, _MAX_LOG_PRECISION, FAR], [squares, squares, 1])[:, None]
     blank = Surrogate(

@@ -21,6 +21,7 @@ from fboost.core import (
 )
 from fboost.densities.boosted import SHARPNESS
 from fboost.densities.density import draw, log_prob
+from fboost.densities.local_scales import ScaledSurrogate
 from fboost.densities.surrogate import Surrogate
 from fboost.densities.taught import TaughtDensity
 from fboost.densities.transformed import Constrained, constrained, through
@@ -30,7 +31,9 @@ from fboost.fits.report import Report
 from fboost.fits.scores import scored
 
 _BOUND = 5.0  # of the logit, which keeps the base's tails where the surrogate has not been taught
-_DRAWS, _MIN_ACCEPTANCE = 32_768, 2 * PROMISED_ACCEPTANCE
+_DRAWS = 32_768
+# The least acceptance. It rises with the columns, as the cost of a proposal does.
+_MIN_ACCEPTANCE, _A_COLUMN, _ENOUGH = 2 * PROMISED_ACCEPTANCE, 0.001, 0.15
 _LOG_Z_SE = 0.01  # since at so low an acceptance the usual error takes millions of draws
 _SIGNIFICANCE = 1.25  # standard errors of gain, which for a fitted step is a test at 2.5 sigma
 
@@ -58,7 +61,7 @@ def _logits(density: TaughtDensity, rows: Array) -> Array:
 
 
 def with_step(
-    plain: Fit, fitter: Fitter, surrogate: Surrogate, stopped: str, rng: Rng
+    plain: Fit, fitter: Fitter, surrogate: Surrogate | ScaledSurrogate, stopped: str, rng: Rng
 ) -> Fit | None:
     """In the place of the rounds of a plain fit, if the fitter's held-out rows prefer that.
 
@@ -80,7 +83,8 @@ def with_step(
     )
     drawn = draw(base, _DRAWS, rng)
     logits = _logits(density, drawn), _logits(density, held.rows)
-    before = LogRatios(np.zeros(_DRAWS), np.zeros(len(held)), held.shares, _MIN_ACCEPTANCE)
+    least = float(np.clip(_A_COLUMN * held.dim, _MIN_ACCEPTANCE, _ENOUGH))
+    before = LogRatios(np.zeros(_DRAWS), np.zeros(len(held)), held.shares, least)
     alpha = before.best_alpha(*logits)
     capped = before.stepped(alpha, *logits).lowest_ceiling()
     gain, earlier = held.mean(capped.held), sum(one.gain for one in plain.report.rounds)
