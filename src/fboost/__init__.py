@@ -7,8 +7,8 @@ from fboost.core import periodic
 from fboost.fits.diagnosis import Diagnosis
 from fboost.fits.report import Report
 from fboost.fits.summary import Summary
-from fboost.functions import importance_sample, mix, product
-from fboost.inference.importance import ImportanceResult
+from fboost.functions import black_box, importance_sample, mix, product
+from fboost.inference.results import ImportanceResult
 
 __all__ = [
     "Diagnosis",
@@ -18,6 +18,7 @@ __all__ = [
     "Report",
     "Round",
     "Summary",
+    "black_box",
     "guaranteed_decrease",
     "importance_sample",
     "kl_bound",

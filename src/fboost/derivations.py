@@ -8,7 +8,7 @@ from fboost.core import Array, Host
 from fboost.fits.composition import robustify
 from fboost.fits.fit import Fit
 from fboost.inference import derived, refits
-from fboost.inference.adaptation import DEFAULT_BUDGET
+from fboost.inference.problems import DEFAULT_BUDGET
 from fboost.io.schema import as_saved
 from fboost.models.targets import bind
 from fboost.queries import DensityQueries

@@ -21,7 +21,7 @@ from fboost.fits.diagnosis import Diagnosis, diagnose_fit
 from fboost.fits.plotting import corner_plot
 from fboost.fits.report import Report
 from fboost.fits.wrapping import HostDistribution
-from fboost.inference.adaptation import DEFAULT_BUDGET
+from fboost.inference.problems import DEFAULT_BUDGET, read_problem
 from fboost.inference.proposal import fit_proposal
 from fboost.inference.sources import Fitting, Request
 from fboost.io import files
@@ -193,6 +193,7 @@ class BoostedDistributionBase(Derivations):
         base: Any = None,
         support: Any = None,
         max_evaluations: int = DEFAULT_BUDGET,
+        checkpoint: str | os.PathLike[str] | None = None,
         rounds: int | None = None,
         divergence: str = "gan",
         step: str | float = "search",
@@ -210,6 +211,7 @@ class BoostedDistributionBase(Derivations):
             base: The distribution to start from. By default the model's prior.
             support: As in `fit`.
             max_evaluations: The budget. One point is one evaluation, with or without its gradient.
+            checkpoint: As in `evidence`.
             rounds: As in `fit`. Boosting is tried only where quicker fits fall short.
             divergence: As in `fit`.
             step: As in `fit`.
@@ -238,8 +240,11 @@ class BoostedDistributionBase(Derivations):
         host = cls._host_type.default(next(iter(model_args), None))
         bound = bind(host, model, model_args, model_kwargs)
         options = read_options(host, rounds, divergence, step, learner, sampler)
-        made = fit_proposal(bound, as_fit(base), support, max_evaluations, options, seed, progress)
-        return cls._from_numpy(*made)
+        given = as_fit(base), support, max_evaluations, checkpoint
+        problem = read_problem(bound, *given, Stream.PROPOSAL.of(seed))
+        return cls._from_numpy(
+            fit_proposal(problem, options, seed, progress), problem.evaluator.host
+        )
 
     @property
     def report(self) -> Report:

@@ -2,7 +2,11 @@
 
 import fboost
 from fboost import *  # noqa: F403
+from fboost.functions import HostFunctions
 from numpyro_fboost.distribution import BoostedDistribution
+from numpyro_fboost.host import JaxHost
 
-__all__ = ["BoostedDistribution"]
+evidence = HostFunctions(JaxHost).evidence
+
+__all__ = ["BoostedDistribution", "evidence"]
 __all__ += fboost.__all__

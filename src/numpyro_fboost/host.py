@@ -22,6 +22,7 @@ class JaxHost(Host):
 
     ops = JaxOps()
     frontend = NumPyroFrontend()
+    compiles = True
 
     @classmethod
     def default(cls, like: Any = None) -> Self:

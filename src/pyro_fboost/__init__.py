@@ -2,7 +2,11 @@
 
 import fboost
 from fboost import *  # noqa: F403
+from fboost.functions import HostFunctions
 from pyro_fboost.distribution import BoostedDistribution
+from pyro_fboost.host import TorchHost
 
-__all__ = ["BoostedDistribution"]
+evidence = HostFunctions(TorchHost).evidence
+
+__all__ = ["BoostedDistribution", "evidence"]
 __all__ += fboost.__all__

@@ -15,6 +15,7 @@ class Host(ABC):
 
     ops: ClassVar[ArrayOps]
     frontend: ClassVar[Frontend]
+    compiles: ClassVar[bool] = False  # and so should be given few shapes
 
     @classmethod
     @abstractmethod

@@ -28,6 +28,8 @@ class Stream(IntEnum):
     TEACHING = 14
     UPDATE = 15
     PRODUCT = 16
+    DEFENCE = 17
+    EVIDENCE = 18
 
     def of(self, seed: int, *more: int) -> Rng:
         return np.random.default_rng([seed, self, *more])

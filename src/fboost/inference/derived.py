@@ -9,16 +9,19 @@ from typing import Any
 import numpy as np
 
 from fboost.boosting.options import read_options
-from fboost.core import Array, Host, Layout, Model, Stream, fixed_stream, progress_bar
+from fboost.core import Array, Layout, Model, Stream, fixed_stream
 from fboost.data.cleaning import as_sample
 from fboost.data.distributions import joint_of
 from fboost.densities.density import draw
 from fboost.fits.bases import AUTO
 from fboost.fits.fit import Fit
 from fboost.fits.fitter import Fitter
-from fboost.inference.adaptation import MIN_PROBLEM_BUDGET, Problem, first_draws
-from fboost.inference.proposal import prior_start
+from fboost.inference.adaptation import MOST_DRAWS
+from fboost.inference.chains import run_chains
+from fboost.inference.draws import first_draws
+from fboost.inference.problems import Problem, prior_start
 from fboost.models.draws import model_layout
+from fboost.models.evaluator import counting
 from fboost.models.structure import read_structure
 from fboost.models.targets import model_target
 from fboost.teaching.fitter import MAX_BUDGET, CannotTeachError, Lesson, Taught, teach
@@ -26,30 +29,36 @@ from fboost.teaching.lessons import CLOSE
 from fboost.training.preconditioning import PRECONDITIONER_ROWS
 
 _FAR_SHARE = 0.05  # of a new fit that may lie past what an old one knew, before the user is told
+_CHAINS_SHARE, _CHAINS_BUDGET = 0.2, 25_000  # of what tempering leaves, and at the most
 _POOR = 0.5  # nats of KL, past which a note is not enough
 
 
 def fit_known(
-    host: Host, problem: Problem, seed: int, progress: bool | None = None, close: float = CLOSE
+    problem: Problem, seed: int, progress: bool | None = None, close: float = CLOSE
 ) -> Taught:
-    rng = Stream.ADAPTATION.of(seed)
-    with progress_bar(progress) as tell:
-        tell(0, "tempering")
-        path, (rows, weights), _ = first_draws(host, problem, rng)
+    evaluator, rng = problem.evaluator, Stream.ADAPTATION.of(seed)
+    with counting(evaluator, progress) as tell:
+        (rows, weights), _, population = first_draws(problem, MOST_DRAWS, rng, tell)
         sample = as_sample(problem.layout, rows, rng, weights / weights.max())
-        fitter = Fitter(host, problem.layout, sample, AUTO, read_options(host), seed)
+        budget = min(int(_CHAINS_SHARE * problem.left), _CHAINS_BUDGET) * (population is not None)
+        if visits := run_chains(evaluator, problem.layout, sample, budget, rng):
+            both = (
+                np.vstack([rows, visits.rows]),
+                np.append(weights, np.full(len(visits.rows), weights.mean())),
+            )
+            sample = as_sample(problem.layout, both[0], rng, both[1] / both[1].max())
+        fitter = Fitter(
+            evaluator.host, problem.layout, sample, AUTO, read_options(evaluator.host), seed
+        )
         scouts = draw(problem.start, PRECONDITIONER_ROWS, rng, float)
-        budget = min(MAX_BUDGET, problem.budget - path.evaluations)
-        lesson = Lesson(host, problem.target, budget, True, scouts, close)
         try:
-            taught = teach(fitter, lesson, tell)
+            lesson = Lesson(evaluator, min(MAX_BUDGET, problem.left), True, scouts, close)
+            taught = teach(fitter, lesson, lambda percent, doing: tell(30 + 0.7 * percent, doing))
         except CannotTeachError as reason:
             raise ValueError(
                 f"The target cannot be learned: {reason}. Run MCMC on it, and fit the draws."
             ) from None
-    fit = taught.fit.reporting(
-        model_evaluations=taught.fit.report.model_evaluations + path.evaluations
-    )
+    fit = taught.fit.reporting(model_evaluations=evaluator.count)
     if (kl := fit.report.kl or 0) > _POOR:
         message = f"fboost: the fit is {kl:.1f} nats from its target. Fit MCMC draws instead."
         warnings.warn(message, RuntimeWarning, stacklevel=4)
@@ -76,8 +85,6 @@ def rows_for(part: Layout, whole: Layout, xp: Any, rows: Array) -> Array:
 
 def update(model: Model, prior: Fit, budget: int, seed: int, progress: bool | None) -> Fit:
     """The model already has this fit as its prior."""
-    if budget < MIN_PROBLEM_BUDGET:
-        raise ValueError(f"max_evaluations must be at least {MIN_PROBLEM_BUDGET:,}, not {budget}.")
     rng, found = Stream.UPDATE.of(seed), read_structure(model)
     if discrete := [name for name, facts in found.latents.items() if facts.discrete]:
         raise ValueError(
@@ -92,8 +99,8 @@ def update(model: Model, prior: Fit, budget: int, seed: int, progress: bool | No
         layout = within.layout
     else:
         start = prior_start(model, layout, found, rng)
-    problem = Problem(layout, start, model_target(model, layout, found), budget)
-    fit, evidence = fit_known(model.host, problem, seed, progress)
+    problem = Problem.of(model.host, layout, start, model_target(model, layout, found), budget)
+    fit, evidence = fit_known(problem, seed, progress)
     se = math.hypot(evidence.se, within.report.log_z_se)
     fit = replace(fit, absorbed=found.earlier_fits()).reporting(
         log_evidence=evidence.value, log_evidence_se=se

@@ -13,8 +13,8 @@ from fboost.data.cleaning import as_sample
 from fboost.densities.density import Density, draw
 from fboost.fits.fit import Fit, sample_of
 from fboost.fits.wrapping import wrap
-from fboost.inference.adaptation import rough_fit
 from fboost.inference.derived import noting_extrapolation, rows_for
+from fboost.inference.problems import rough_fit
 from fboost.inference.refits import closeness, host_log_prob, refit
 from fboost.models.requirements import require_parents, require_partners, require_shapes
 from fboost.models.structure import read_structure

@@ -1,105 +1,85 @@
-"""A proposal for a model's posterior, or for a log-density, from nothing else."""
+"""The best candidate of a search, defended so that no weight is huge."""
 
+import warnings
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from fboost.boosting.options import Options
-from fboost.core import Host, Layout, Model, Rng, Site, Stream, find
+from fboost.core import Rng, Stream, find
 from fboost.data.cleaning import as_sample
-from fboost.data.selection import by_known_names
-from fboost.data.supports import read_support
+from fboost.data.validation import beyond_float32
 from fboost.densities.density import Density
-from fboost.densities.external import ExternalDensity
 from fboost.densities.student import StudentT
-from fboost.densities.transformed import Constrained, Warped, standard_form, through
-from fboost.fits.fit import Fit, sample_of
+from fboost.densities.taught import TaughtDensity
+from fboost.densities.transformed import (
+    Constrained,
+    Standardised,
+    Warped,
+    constrained,
+    standard_form,
+    through,
+)
+from fboost.fits.fit import Fit
 from fboost.fits.scores import scored
-from fboost.fits.wrapping import truncate, wrap
-from fboost.inference.adaptation import MIN_PROBLEM_BUDGET, Problem, adapt, rough_fit
+from fboost.inference.adaptation import POOR, Aim, Iterate, Search
 from fboost.inference.defensive import DEFENSIVE_WEIGHT
-from fboost.inference.diagnostics import Iterate
-from fboost.models.draws import model_layout
-from fboost.models.structure import Structure, read_structure
-from fboost.models.targets import ModelPrior, function_target, is_log_density, model_target
+from fboost.inference.problems import Problem
+from fboost.models.evaluator import counting
 from fboost.training.em import cover
 from fboost.training.layers import box_of, boxed
-from fboost.training.preconditioning import PRECONDITIONER_ROWS
 from fboost.training.warps import warped
 from fboost.transforms.support import SupportTransform
 
-_PATCH_WEIGHT = 0.1  # which costs at most that share of the effective size
+PATCH_WEIGHT = 0.1  # which costs at most that share of the effective size
+# Past the second, a better proposal would save at most a fifth of the draws.
+_AIM = Aim(passable=0.65, enough=0.8, is_frugal=False)
 
 
-def fit_proposal(
-    model: Model,
-    base: Fit | Any,
-    support: Any,
-    budget: int,
-    options: Options,
-    seed: int,
-    progress: bool | None,
-) -> tuple[Fit, Host]:
-    rng = Stream.PROPOSAL.of(seed)
-    if budget < MIN_PROBLEM_BUDGET:
-        raise ValueError(f"max_evaluations must be at least {MIN_PROBLEM_BUDGET:,}, not {budget}.")
-    if is_log_density(model):
-        model = model.suited_to([base])
-        layout = _layout_of(model.host, base, support)
-        target, absorbed = function_target(model, layout), ""
-    else:
-        found = read_structure(model)
-        if not (names := list(found.latents)):
-            raise ValueError("The model has no latent sites, so it has no posterior to fit.")
-        model = model.suited_to(facts.distribution for facts in found.latents.values())
-        layout = model_layout(model, found, names, by_known_names(support, names))
-        target, absorbed = model_target(model, layout, found), found.earlier_fits()
-    host = model.host
-    if base is None:
-        start = prior_start(model, layout, found, rng)
-    else:
-        start = truncate(wrap(host, base, layout), layout, rng).density
-    problem = Problem(layout, start, target, int(budget))
-    fit = _defended(*adapt(host, problem, options, seed, progress), rng)
-    return replace(fit, absorbed=absorbed), host
-
-
-def prior_start(model: Model, layout: Layout, found: Structure, rng: Rng) -> Density:
-    if improper := [name for name, facts in found.latents.items() if not facts.drawable]:
-        raise ValueError(
-            f"{improper} have no proper prior. Give them one, leave out any reparam handler that "
-            "made them, or pass base= to start from."
+def fit_proposal(problem: Problem, options: Options, seed: int, progress: bool | None) -> Fit:
+    layout, evaluator, rng = problem.layout, problem.evaluator, Stream.DEFENCE.of(seed)
+    with counting(evaluator, progress) as tell:
+        search = Search(
+            problem, _AIM._replace(is_frugal=evaluator.is_black_box), options, seed, tell
         )
-    prior = ExternalDensity.of(ModelPrior(model, layout, found))
-    if all(facts.proper for facts in found.latents.values()):
-        return prior
-    # Given a fixed site, the rest of a joint prior has draws but no normalised density.
-    return rough_fit(layout, sample_of(layout, prior, PRECONDITIONER_ROWS, rng), rng)
-
-
-def _layout_of(host: Host, base: Any, support: Any) -> Layout:
-    if base is None:
-        raise TypeError("Pass model_args for a model or, for a log-density, a base to start from.")
-    layout = wrap(host, base).layout
-    if support is None:
-        return layout
-    shape = layout.event_shape
-    return Layout((Site("", shape, read_support(host, support, shape, "the target")),))
-
-
-def _defended(iterate: Iterate, start_support: SupportTransform, rng: Rng) -> Fit:
-    """With a wide patch where the fit is too thin, and heavy tails as wide as the start."""
-    fit, support = iterate.fit, standard_form(iterate.fit.support, iterate.fit.density).support
-    thin = support.standardise(as_sample(fit.layout, iterate.draws.rows, rng, iterate.thin_weights))
-    # In a funnel's neck, only a Gaussian that is warped as the fit is can be of any use.
-    warps = next((part.warps for part in find(fit.density, Warped)), ())
-    wide = cover(warped(thin, warps), 2, rng, blur=2.0).density()
-    patch = Constrained(support, boxed(through(warps, wide), box_of(support), rng))
-    widths = np.where(start_support.heavy, 1.0, 1.2)
-    student = StudentT.from_parameters(np.zeros(support.dim), widths, start_support.heavy)
-    tails = Constrained(start_support, student)
-    shares = _PATCH_WEIGHT, DEFENSIVE_WEIGHT
+        search.run()
+    best = search.best
+    notes = [f"importance weights for the target were worth {best.quality:.0%} of the draws"]
+    if best.quality < POOR:
+        notes[0] += (
+            ", so the fit is poor. Raise max_evaluations, reparameterise, or fit MCMC draws instead"
+        )
+        warnings.warn(f"fboost: {notes[0]}.", RuntimeWarning, stacklevel=3)
+    if not search.is_complete:
+        notes.append("the budget cut short the search for modes")
+    fresh = as_sample(layout, best.draws.rows, rng, best.draws.weights)
+    support = SupportTransform.fitted(layout.constraints, fresh)
+    report = replace(best.candidate.report, model_evaluations=evaluator.count, notes=tuple(notes))
+    fit = Fit.of(layout, support, fresh, best.candidate.density, report)
+    fit = replace(fit, needs_float64=beyond_float32(layout, fresh), absorbed=problem.absorbed)
+    start = search.start_support
+    student = StudentT.from_parameters(
+        np.zeros(start.dim), np.where(start.heavy, 1.0, 1.2), start.heavy
+    )
+    parts, shares = (
+        [patch(search, best, rng), Constrained(start, student)],
+        (PATCH_WEIGHT, DEFENSIVE_WEIGHT),
+    )
     note = f"{sum(shares):.0%} of the mass is defensive, wider than the target"
-    fresh = as_sample(fit.layout, iterate.draws.rows, rng, iterate.draws.weights)
-    return scored(fit.mixed_with([patch, tails], shares, note), fresh)
+    return scored(fit.mixed_with(parts, shares, note), fresh)
+
+
+def patch(search: Search, iterate: Iterate, rng: Rng) -> Density:
+    """A wide density where a candidate is too thin."""
+    density = iterate.candidate.density
+    if isinstance(taught := getattr(density, "inner", None), TaughtDensity):
+        density = constrained(search.support, taught.base)
+    support = standard_form(search.support, density).support
+    thin = as_sample(search.problem.layout, iterate.draws.rows, rng, iterate.thin_weights)
+    # In a funnel's neck, only a Gaussian that is warped as the fit is can be of any use.
+    is_nested = bool(find(density, Standardised))
+    warps = () if is_nested else next((part.warps for part in find(density, Warped)), ())
+    wide = cover(warped(support.standardise(thin), warps), 2, rng, blur=2.0).density()
+    return Constrained(
+        support, boxed(through(warps, wide), None if is_nested else box_of(support), rng)
+    )

@@ -22,8 +22,8 @@ from fboost.fits.fit import Fit, sample_of
 from fboost.fits.fitter import Fitter
 from fboost.fits.placed import log_prob_of
 from fboost.fits.wrapping import truncate, wrap
-from fboost.inference.adaptation import Problem, rough_fit
 from fboost.inference.derived import fit_known
+from fboost.inference.problems import Problem, rough_fit
 from fboost.models.requirements import require_parents, require_partners, require_shapes
 from fboost.models.structure import read_structure
 from fboost.models.targets import ModelPrior, Target
@@ -179,8 +179,8 @@ def refit(
     host: Host, layout: Layout, start: Density, log_density: Any, seed: int, close: float
 ) -> Fit:
     """To a density of fits alone, which costs the user no evaluations."""
-    problem = Problem(layout, start, Target(log_density))
-    return fit_known(host, problem, seed, close=close).fit.reporting(model_evaluations=0)
+    problem = Problem.of(host, layout, start, Target(log_density))
+    return fit_known(problem, seed, close=close).fit.reporting(model_evaluations=0)
 
 
 def closeness(fit: Fit) -> float:

@@ -1,125 +1,192 @@
-"""Sequential Monte Carlo from a start to a target, with a count of what it costs."""
+"""Sequential Monte Carlo from a start to a target, in which no mode is lost by chance."""
 
-from functools import partial
-from typing import NamedTuple
+import math
 
 import numpy as np
+from scipy import special
 
-from fboost.boosting.mala import MALA
 from fboost.core import (
-    HUGE,
+    FAR,
     NUMPY,
     Array,
-    Host,
+    Progress,
     Rng,
-    Sample,
     largest_power,
     relative_weights,
     resample,
-    to_float32,
 )
-from fboost.densities.density import Density, draw, log_prob
-from fboost.models.targets import Target, in_batches, without_sentinels
-from fboost.training.em import cover
+from fboost.densities.density import Density, draw
+from fboost.densities.transformed import Constrained
+from fboost.inference.clusters import cluster_gaussians, grouped, relabel
+from fboost.inference.particles import Kernel, Particles, TemperingPath
+from fboost.models.evaluator import Evaluator
 from fboost.transforms.support import SupportTransform
 
-_KEPT_SHARE = 0.5  # of the effective size from one temperature to the next, as is usual in SMC
-_MALA_STEPS = 3  # at each temperature, after a jump that does most of the mixing
+_KEPT_SHARE = 0.4  # of the effective size from one temperature to the next
+_DEAD = 18.0  # nats under the heaviest cluster, past which one is given up
+_RETAINED = 0.5  # of its old place by the mean particle, at which a temperature's moves end
+# Evaluations for each particle at one temperature, and more for each column. Weighted draws will
+# mend what so few leave undone.
+_COST, _BLIND_COST, _A_COLUMN = 3, 6, 0.05
+_USEFUL_JUMPS = 0.15  # the share that must be accepted for another to be worth its cost
+_HURRIED = 2.0  # times the step in temperature that the weights allow
+_SETTLING = 2  # rounds of moves at the target
 
 
-class StartDraws(NamedTuple):
-    """Those at which the target has mass."""
+class Population:
+    """Its `log_weights` take the particles to the tempered density."""
 
-    rows: Array  # in the user's coordinates
-    log_weights: Array  # toward the target
+    def __init__(self, path: TemperingPath, particles: Particles, beta: float, rng: Rng) -> None:
+        self.path, self.particles, self.beta, self._rng = path, particles, beta, rng
+        self.log_weights, self.labels = np.zeros(count := len(particles.rows)), np.zeros(count, int)
+        self.log_evidence, self.is_hurried, self.jumped = 0.0, False, 1.0
+        self._steps = np.full(count, 0.5)
 
+    @classmethod
+    def from_start(
+        cls, path: TemperingPath, start: Density, count: int, budget: int, rng: Rng
+    ) -> "Population":
+        """With more draws, if the target has mass at few."""
+        evaluator, least = path.evaluator, path.support.dim + 5
+        last, tried, found = evaluator.count + budget, 0, None
+        while found is None or (
+            len(found.rows) < max(count / 8, least) and evaluator.count + count <= last
+        ):
+            with np.errstate(all="ignore"):
+                rows, log_jacobian = path.support.forward(NUMPY, draw(start, count, rng, float))
+            more = path.at(np.clip(rows, -FAR, FAR))
+            more = more.take(np.isfinite(more.log_ratio + log_jacobian))
+            found, tried = more if found is None else found.joined(more), tried + count
+        if len(found.rows) < least:
+            raise NoMassError(
+                "The target is zero or NaN at nearly every draw from the start. Check the model on "
+                "its data, raise max_evaluations, or start from a base that is nearer the target."
+            )
+        made = cls(path, found, 0.0, rng)
+        made.log_evidence = math.log(len(found.rows) / tried)
+        return made
 
-class TemperingPath:
-    """The densities start^(1 - beta) target^beta, in standardised coordinates."""
+    @classmethod
+    def at_target(
+        cls, evaluator: Evaluator, support: SupportTransform, rows: Array, rng: Rng
+    ) -> "Population":
+        """From draws of the target, in the user's coordinates."""
+        path = TemperingPath(evaluator, support, None)
+        found = path.at(support.forward(NUMPY, rows)[0], 1.0)
+        if (usable := np.isfinite(found.log_ratio)).mean() < 0.5:
+            raise NoMassError(
+                "The target is zero or NaN at most of the draws. Pass those of this very model."
+            )
+        made = cls(path, found.take(usable), 1.0, rng)
+        made.labels = grouped(made.particles.rows, rng)
+        made._fit(made.log_weights)
+        return made
 
-    def __init__(
-        self, host: Host, support: SupportTransform, start: Density, target: Target, batch: int
-    ) -> None:
-        self.evaluations = 0
-        self.support, self.start = support, start
-        self._host, self._batch = host, min(batch, target.batch)
-        placed_support, placed_start = host.place((support, start))
+    @property
+    def rows(self) -> Array:
+        """In the user's coordinates."""
+        return self.path.support.inverse_rows(NUMPY, self.particles.rows)
 
-        def tempered(rows: Array, beta: Array) -> Array:
-            values, log_jacobian = placed_support.inverse(host.ops, rows)
-            log_start = placed_start.log_prob(host.ops, values)
-            return (1 - beta) * log_start + beta * target.log_density(values) + log_jacobian
+    def mixture(self, evened: bool = False) -> Density:
+        """Of its clusters, in the user's coordinates."""
+        clusters = self.kernel.evened if evened else self.clusters
+        return Constrained(self.path.support, clusters.density())
 
-        self._log_target = partial(host.on_numpy, host.compile(target.log_density))
-        self._tempered = partial(host.on_numpy, host.with_gradient(tempered))
+    def temper(self, count: int, budget: int, tell: Progress) -> None:
+        """To the target, in longer steps than are safe if the budget demands it."""
+        evaluator = self.path.evaluator
+        last = evaluator.count + budget
+        while self.beta < 1:
+            self.labels = relabel(self.particles.rows, self.labels, self._rng)
+            safe = self._safe_step()
+            left = (last - evaluator.count) / count
+            to_go = (
+                _SETTLING
+                + 1
+                + (math.log(1 / self.beta) / math.log1p(safe / self.beta) if self.beta else 10)
+            )
+            affordable = max(left / 2 - _SETTLING, 1)
+            forced = (
+                self.beta ** (1 - 1 / affordable) - self.beta if self.beta or affordable == 1 else 0
+            )
+            step = min(max(safe, forced), 1 - self.beta)
+            self.is_hurried |= step > _HURRIED * safe
+            beta = 1.0 if step == 1 - self.beta else self.beta + step
+            self._advance(beta, min(step, _HURRIED * safe), count)
+            self._move(min(max(left / to_go, min(2, left)), self._usual_cost))
+            tell(30 * (1 - 1 / (1 + (evaluator.count - last + budget) / count / 30)), "tempering")
+        for done in range(_SETTLING):
+            if (left := (last - evaluator.count) / count) >= 1 and self.jumped < _RETAINED:
+                self.settle(min(left / (_SETTLING - done), self._usual_cost))
+        self.regroup()
 
-    def log_target(self, values: Array) -> Array:
-        """At rows in the user's coordinates. Where it is undefined, it has no mass."""
-        self.evaluations += len(values)
-        found = in_batches(self._log_target, values, self._batch)
-        return np.where(found < np.inf, without_sentinels(found), -np.inf).astype(float)
+    def settle(self, cost: float, least: int = 2) -> None:
+        """More moves at this temperature, for at most this many evaluations for each particle."""
+        self.labels = relabel(self.particles.rows, self.labels, self._rng)
+        self._advance(self.beta, 0.0, self.path.evaluator.whole_batches(len(self.labels)))
+        self._move(cost, least)
 
-    def start_draws(self, rows: Array) -> StartDraws:
-        with np.errstate(invalid="ignore"):
-            log_weights = self.log_target(rows) - log_prob(self.start, rows)
-        return StartDraws(rows[usable := np.isfinite(log_weights)], log_weights[usable])
+    def regroup(self) -> None:
+        """Fit the clusters to the particles as they are."""
+        self.labels = relabel(self.particles.rows, self.labels, self._rng)
+        self._fit(self.log_weights)
 
-    def ends(self, rows: Array, log_ratio: Array | None = None) -> tuple[Array, Array]:
-        """The start's log-density at standardised rows, and the target's log-ratio to it."""
-        values, log_jacobian = self.support.inverse(NUMPY, rows)
-        log_start = np.maximum(log_prob(self.start, values), -HUGE)
-        if log_ratio is None:
-            log_ratio = self.log_target(values) - log_start
-        return log_start + log_jacobian, log_ratio
+    @property
+    def _usual_cost(self) -> float:
+        if self.path.evaluator.no_gradient:
+            return _BLIND_COST + 2 * _A_COLUMN * self.path.support.dim
+        return _COST + min(_A_COLUMN * self.path.support.dim, 4)
 
-    def with_gradient(self, rows: Array, beta: float) -> tuple[Array, Array]:
-        self.evaluations += len(rows)
-        value, slope = in_batches(lambda x: self._tempered(x, np.asarray(beta)), rows, self._batch)
-        return value.astype(float), slope.astype(float)
+    def _safe_step(self) -> float:
+        """Within the clusters: a difference between those costs no particles."""
+        ratios = self.particles.log_ratio
+        tops = [np.quantile(ratios[self.labels == k], 0.75) for k in range(self.labels.max() + 1)]
+        ratios = ratios - np.array(tops)[self.labels] if self.beta else ratios
+        return largest_power(ratios, _KEPT_SHARE * len(ratios), 1 - self.beta)
 
-
-def run_smc(
-    path: TemperingPath, first: StartDraws, count: int, budget: int, rng: Rng
-) -> tuple[Array, float]:
-    """Particles in the user's coordinates, and the power of the target that they reached."""
-    first = _enough_draws(path, first, count, budget // 2, rng)
-    rows, mala, beta = path.support.forward(NUMPY, first.rows)[0], MALA(), 0.0
-    while beta < 1 and (beta == 0 or path.evaluations + (_MALA_STEPS + 3) * count <= budget):
-        log_start, log_ratio = path.ends(rows, None if beta else first.log_weights)
-        step = largest_power(log_ratio, _KEPT_SHARE * np.isfinite(log_ratio).sum(), 1 - beta)
-        beta = 1.0 if step == 1 - beta else beta + step
-        chosen = resample(relative_weights(step * log_ratio), count, rng)
-        rows = _jump(path, rows[chosen], (log_start + beta * log_ratio)[chosen], beta, rng)
-        rows = mala.move(partial(path.with_gradient, beta=beta), rows, _MALA_STEPS, rng)
-    return path.support.inverse(NUMPY, rows)[0], beta
-
-
-def _enough_draws(
-    path: TemperingPath, found: StartDraws, count: int, budget: int, rng: Rng
-) -> StartDraws:
-    """More of them, if the target has mass at few."""
-    least = path.support.dim + 5
-    while len(found.rows) < max(count / 8, least) and path.evaluations + count <= budget:
-        more = path.start_draws(draw(path.start, count, rng, float))
-        found = StartDraws(*map(np.concatenate, zip(found, more, strict=True)))
-    if len(found.rows) < least:
-        raise ValueError(
-            "The target is zero or NaN at nearly every draw from the start. Check the model on "
-            "its data, raise max_evaluations, or start from a base that is nearer the target."
+    def _fit(self, log_weights: Array) -> Array:
+        """The clusters and their kernel, and which particles are in one that is still alive."""
+        masses = [
+            special.logsumexp(log_weights[self.labels == k]) for k in range(self.labels.max() + 1)
+        ]
+        alive = np.flatnonzero((np.array(masses) > max(masses) - _DEAD)[self.labels])
+        some, labels = (
+            self.particles.take(alive),
+            np.unique(self.labels[alive], return_inverse=True)[1],
         )
-    return found
+        self.clusters = cluster_gaussians(
+            some.rows, some.tempered(self.beta)[1], log_weights[alive], labels
+        )
+        self.kernel = Kernel(self.path, self.clusters, self.beta, self._rng)
+        return alive
+
+    def _advance(self, beta: float, step: float, count: int) -> None:
+        """Reweigh by this step, which is short of the true one in a hurry, and resample."""
+        log_weights = self.log_weights + step * self.particles.log_ratio
+        self.log_evidence += special.logsumexp(log_weights) - special.logsumexp(self.log_weights)
+        self.beta = beta
+        alive = self._fit(log_weights)
+        chances = log_weights[alive] + self.kernel.log_tilt(self.particles.rows[alive])
+        chosen = alive[resample(relative_weights(chances), count, self._rng)]
+        self.particles, self._steps = self.particles.take(chosen), self._steps[chosen]
+
+    def _move(self, most: float, least: int = 2) -> None:
+        kernel, retained, cost = self.kernel, np.ones(len(self._steps)), 0
+        jumps = self.jumped > _USEFUL_JUMPS / 3 or self._rng.random() < 0.3
+        while (cost < least or retained.mean() > _RETAINED) and cost + 1 <= most:
+            if jumps and most >= 2:
+                # One counts for half, since it cannot lead past the particles that F was fitted to.
+                self.particles, moved = kernel.jump(self.particles)
+                retained, self.jumped = retained * (1 - 0.5 * moved), float(moved.mean())
+                cost, jumps = cost + 1, False
+                continue
+            leaps = min(kernel.leaps(self._steps), int(most - cost))
+            self.particles, kept, self._steps = kernel.turn(self.particles, self._steps, leaps)
+            retained, cost = retained * kept, cost + leaps
+            jumps = self.jumped > _USEFUL_JUMPS and bool(self.path.evaluator.no_gradient)
+        rows = self.particles.rows
+        self.log_weights, self.labels = -kernel.log_tilt(rows), kernel.labels(rows)
 
 
-def _jump(path: TemperingPath, rows: Array, log_density: Array, beta: float, rng: Rng) -> Array:
-    """A Metropolis step from a mixture fitted to the particles, which can cross between modes."""
-    centre, scale = np.median(rows, axis=0), Sample.independent(rows).spread() + 1e-12
-    standard = (rows - centre) / scale
-    # As many doublings as the particles can support without being memorised.
-    levels = int(np.clip(np.log2(len(rows) / (rows.shape[1] * (rows.shape[1] + 20))), 0, 3))
-    mixture = to_float32(cover(Sample.independent(standard), levels, rng).density())
-    proposed = draw(mixture, len(rows), rng).astype(float)
-    log_start, log_ratio = path.ends(proposed * scale + centre)
-    gain = log_start + beta * log_ratio - log_density
-    gain += log_prob(mixture, standard) - log_prob(mixture, proposed)
-    accepted = -rng.standard_exponential(len(rows)) < gain
-    return np.where(accepted[:, None], proposed * scale + centre, rows)
+class NoMassError(ValueError):
+    """The start's draws have not found the target."""

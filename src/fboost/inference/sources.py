@@ -22,7 +22,9 @@ from fboost.fits.fitter import Fitter
 from fboost.fits.scores import scored
 from fboost.fits.wrapping import wrap
 from fboost.inference.refits import marginal
+from fboost.models.black_box import BlackBox
 from fboost.models.draws import select_sites
+from fboost.models.evaluator import Evaluator
 from fboost.models.requirements import require_measure, require_shapes
 from fboost.models.structure import Structure, read_structure
 from fboost.models.targets import Target, bind, function_target, model_target
@@ -106,6 +108,8 @@ class Fitting:
             return None, ""
         if self._stored is not None:
             return with_stored_values(self.fitter, *self._stored, progress), ""
+        if isinstance(given, BlackBox):
+            return self._from_black_box(given, progress), ""
         try:
             with progress_bar(progress) as tell:
                 if self._is_auto:
@@ -120,11 +124,26 @@ class Fitting:
                 warnings.warn(f"fboost: {note}.", RuntimeWarning, stacklevel=4)
             return None, note
 
+    def _from_black_box(self, box: BlackBox, progress: bool | None) -> Fit:
+        """By its values at the draws, as if they had been stored."""
+        fitter = self.fitter
+        rows = (fitter.train + fitter.held).rows
+        if len(rows) > (budget := MAX_BUDGET if self._budget is None else int(self._budget)):
+            note = f"the black box was not used: {budget:,} evaluations are fewer than the draws"
+            return fitter.run(progress).noting(note)
+        target = function_target(bind(fitter.host, box, (), {}), fitter.layout)
+        values = Evaluator(fitter.host, target, budget).values(rows)
+        if not np.isfinite(values).any():
+            raise ValueError("log_density has no finite value. Correct it, or leave it out.")
+        fit = with_stored_values(fitter, rows, values, progress)
+        return fit.reporting(model_evaluations=len(rows))
+
     def _lesson(self, host: Host, target: Target, scouts: Array | None = None) -> Lesson:
         if self._budget is not None:
-            return Lesson(host, target, int(self._budget), scouts=scouts)
-        budget = min(_PER_DRAW * self._draws, MAX_BUDGET)
-        return Lesson(host, target, budget, scouts=scouts, seconds=_SECONDS)
+            budget, seconds = int(self._budget), math.inf
+        else:
+            budget, seconds = min(_PER_DRAW * self._draws, MAX_BUDGET), _SECONDS
+        return Lesson(Evaluator(host, target, budget), budget, scouts=scouts, seconds=seconds)
 
     def _from_model(self, model: Any, tell: Progress) -> Fit:
         request, fitter = self._request, self.fitter

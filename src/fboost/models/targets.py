@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fboost.core import HUGE, Array, Host, Key, Layout, Model, Site, TracedSite
+from fboost.core import HUGE, NUMPY, Array, Host, Key, Layout, Model, Site, TracedSite
 from fboost.data.distributions import guarded, in_one_turn
 from fboost.densities.external import Source
+from fboost.models.black_box import BlackBox
 from fboost.models.requirements import require_density
 from fboost.models.structure import Structure
+from fboost.transforms.support import SupportTransform
 
 _MAX_BATCH = 4096  # rows that are evaluated at once, past which a call's overhead is spread thin
 _BATCH_CELLS = 4_000_000  # of a model's largest site over those rows, which bounds the memory
@@ -22,6 +24,7 @@ _LEAST_SENTINEL, _OTHER_TERMS, _DEEPEST = 1e8, 1e3, HUGE
 class Target(NamedTuple):
     log_density: Callable[[Array], Array]  # of flat rows (n, d) in the host's arrays
     batch: int = _MAX_BATCH
+    black_box: BlackBox | None = None  # with one, the arrays are NumPy's
 
 
 def bind(
@@ -37,6 +40,8 @@ def bind(
 
 def is_log_density(model: Model) -> bool:
     """A log-density wants one argument more than it was given: the point."""
+    if isinstance(model.function, BlackBox):
+        return True
     try:
         # A torch module takes any arguments, and passes them on.
         function = getattr(model.function, "forward", model.function)
@@ -47,6 +52,13 @@ def is_log_density(model: Model) -> bool:
 
 
 def function_target(model: Model, layout: Layout) -> Target:
+    if isinstance(box := model.function, BlackBox):
+
+        def values(rows: Array) -> Array:
+            return box.values(rows.reshape(-1, *layout.event_shape), model.args, model.kwargs)
+
+        return Target(values, black_box=box)
+
     def at(row: Array) -> Array:
         value = model.function(row.reshape(layout.event_shape), *model.args, **model.kwargs)
         if math.prod(getattr(value, "shape", (0,))) != 1:
@@ -56,7 +68,28 @@ def function_target(model: Model, layout: Layout) -> Target:
             )
         return value.reshape(())
 
-    return Target(model.host.vectorise(at))
+    def at_rows(rows: Array) -> Array:
+        try:
+            return model.host.vectorise(at)(rows)
+        except Exception as error:  # each host has several for an array that leaves it
+            if _is_written_in_numpy(model, layout):
+                raise TypeError(
+                    "The log-density uses NumPy or SciPy, which the host cannot trace. Pass "
+                    "black_box(function), or write it in the host's operations."
+                ) from error
+            raise
+
+    return Target(at_rows)
+
+
+def _is_written_in_numpy(model: Model, layout: Layout) -> bool:
+    support = SupportTransform.unscaled(layout.constraints)
+    point = support.inverse_rows(NUMPY, np.zeros((1, support.dim))).reshape(layout.event_shape)
+    try:
+        value = model.function(point, *model.args, **model.kwargs)
+    except Exception:
+        return False
+    return isinstance(value, float | np.floating | np.ndarray) and np.size(value) == 1
 
 
 def model_target(model: Model, layout: Layout, found: Structure) -> Target:

@@ -11,7 +11,6 @@ from fboost.core import (
     NUMPY,
     Array,
     Estimate,
-    Host,
     Progress,
     Sample,
     Stream,
@@ -24,7 +23,7 @@ from fboost.densities.transformed import Constrained, Standardised
 from fboost.fits.fit import Fit
 from fboost.fits.fitter import HELD_OUT_PARTS, Fitter
 from fboost.fits.report import Report
-from fboost.models.targets import Target
+from fboost.models.evaluator import Evaluator, first_line
 from fboost.teaching.agreement import disagreement
 from fboost.teaching.assembly import LEARNED, assembled, covering, in_user_rows
 from fboost.teaching.envelope import EnvelopeFitter
@@ -53,8 +52,7 @@ _MOVED = 0.25  # standard deviations of a mean, past which the user is told
 class Lesson(NamedTuple):
     """A target, and how to use it."""
 
-    host: Host  # in the target's float type
-    target: Target
+    evaluator: Evaluator
     budget: int
     is_trusted: bool = False  # whether the draws are our own, and so need no test
     scouts: Array | None = None  # rows near any modes that the draws may lack
@@ -92,7 +90,7 @@ def teach(fitter: Fitter, lesson: Lesson, tell: Progress) -> Taught:
 class _Teaching:
     def __init__(self, fitter: Fitter, lesson: Lesson) -> None:
         self._fitter, self._lesson, self._rng = fitter, lesson, Stream.TEACHING.of(fitter.seed)
-        self.teacher = Teacher(lesson.host, lesson.target, fitter.support, lesson.budget)
+        self.teacher = Teacher(lesson.evaluator, fitter.support, lesson.budget)
         train, self._held = fitter.sample.split(HELD_OUT_PARTS, self._rng)
         self._sample, self._draws = self._evaluated(train)
         if lesson.scouts is not None:
@@ -106,8 +104,9 @@ class _Teaching:
         except Exception as error:  # a user's code may raise anything under a host's autodiff
             if self._lesson.is_trusted:
                 raise
-            cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:120]}"
-            raise CannotTeachError(f"it cannot be differentiated ({cause})") from error
+            raise CannotTeachError(f"it cannot be differentiated ({first_line(error)})") from error
+        if teacher.evaluator.no_gradient:
+            raise CannotTeachError(teacher.evaluator.no_gradient)
         if teacher.budget < min(2 * MIN_BUDGET, self._lesson.budget):
             raise CannotTeachError("it is large or slow, so pass max_evaluations to allow it")
         sample = sample.at_most(teacher.affordable(_DRAWS_SHARE, _MAX_DRAWS), self._rng)

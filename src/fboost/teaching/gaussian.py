@@ -14,9 +14,14 @@ def from_gradients(sample: Sample, gradients: Array) -> Gaussian:
         sample, rows=np.hstack([sample.rows, gradients], dtype=float)
     ).moments()
     dim = sample.dim
-    root = matrix_power(covariance[:dim, :dim], 0.5)
-    found = root @ matrix_power(root @ covariance[dim:, dim:] @ root, -0.5) @ root
+    found = geometric_mean(covariance[:dim, :dim], covariance[dim:, dim:])
     return Gaussian.from_moments(mean[:dim] + found @ mean[dim:], found + JITTER * np.eye(dim))
+
+
+def geometric_mean(covariance: Array, precision: Array) -> Array:
+    """Of a covariance and the inverse of a precision."""
+    root = matrix_power(covariance, 0.5)
+    return root @ matrix_power(root @ precision @ root, -0.5) @ root
 
 
 def matrix_power(matrix: Array, power: float) -> Array:

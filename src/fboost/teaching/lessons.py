@@ -91,7 +91,10 @@ def _along_a_neck(
     teacher: Teacher, sample: Sample, draws: Evaluations, tails: PowerTails | None, rng: Rng
 ) -> Evaluations:
     """Some rows of each slice of a walk on the target itself, as far as the budget allows."""
-    seen, count = [draws.take(slice(0))], teacher.whole_batches(_ROWS_A_COLUMN * sample.dim)
+    seen, count = (
+        [draws.take(slice(0))],
+        teacher.evaluator.whole_batches(_ROWS_A_COLUMN * sample.dim),
+    )
     most = teacher.spent + teacher.affordable(_WALK_SHARE, teacher.budget)
 
     def evaluate(rows: Array) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from fboost.core import (
     to_float32,
 )
 from fboost.densities.boosted import SHARPNESS
-from fboost.densities.density import draw, log_prob
+from fboost.densities.density import Density, draw, log_prob
 from fboost.densities.local_scales import ScaledSurrogate
 from fboost.densities.surrogate import Surrogate
 from fboost.densities.taught import TaughtDensity
@@ -60,15 +61,33 @@ def _logits(density: TaughtDensity, rows: Array) -> Array:
         )
 
 
-def with_step(
-    plain: Fit, fitter: Fitter, surrogate: Surrogate | ScaledSurrogate, stopped: str, rng: Rng
-) -> Fit | None:
-    """In the place of the rounds of a plain fit, if the fitter's held-out rows prefer that.
+class Step(NamedTuple):
+    density: TaughtDensity  # not yet normalised
+    record: Round
+    at_held: Array  # its log-ratio to the base
 
-    The fitter has run, and shares the plain fit's support.
-    """
-    held, margins = fitter.support.standardise(fitter.held), fitter.data.support.warps
-    base = through(margins, fitter.base.density)
+    def finished(
+        self, base: Density, report: Report, stopped: str, rng: Rng, se: float = _LOG_Z_SE
+    ) -> tuple[TaughtDensity, Report] | None:
+        """Normalised, on a base with this report, unless its sampler would be too slow."""
+        final, log_z, rate = normalise(
+            replace(self.density, base=base), rng, PROMISED_ACCEPTANCE, se
+        )
+        if rate < PROMISED_ACCEPTANCE:
+            return None
+        se = math.hypot(log_z.se, report.log_z_se)
+        return final, Report(report.base, (self.record,), stopped, log_z.value, se, rate)
+
+
+def bounded_step(
+    base: Density,
+    held: Sample,
+    surrogate: Surrogate | ScaledSurrogate,
+    rng: Rng,
+    earlier: float = 0.0,
+    least: float = _MIN_ACCEPTANCE,
+) -> Step | None:
+    """If it gains more than `earlier` on the held-out rows."""
     level = np.median(surrogate.log_density(NUMPY, held.rows) - log_prob(base, held.rows))
     density = TaughtDensity.from_parameters(
         base=base,
@@ -83,23 +102,36 @@ def with_step(
     )
     drawn = draw(base, _DRAWS, rng)
     logits = _logits(density, drawn), _logits(density, held.rows)
-    least = float(np.clip(_A_COLUMN * held.dim, _MIN_ACCEPTANCE, _ENOUGH))
+    least = float(np.clip(_A_COLUMN * held.dim, least, _ENOUGH))
     before = LogRatios(np.zeros(_DRAWS), np.zeros(len(held)), held.shares, least)
     alpha = before.best_alpha(*logits)
     capped = before.stepped(alpha, *logits).lowest_ceiling()
-    gain, earlier = held.mean(capped.held), sum(one.gain for one in plain.report.rounds)
+    gain = held.mean(capped.held)
     if not gain._replace(value=gain.value - earlier).exceeds(NEGLIGIBLE_KL, _SIGNIFICANCE):
         return None
-    density = to_float32(
-        replace(density, alphas=np.array([alpha]), ceiling=np.asarray(capped.ceiling))
+    density = replace(
+        density, alphas=np.array([alpha], "f4"), ceiling=np.asarray(capped.ceiling, "f4")
     )
-    record = round_record(density, held, drawn[:MAX_DRAWS], gain, None)
-    final = replace(density, base=through(margins, fitter.final_base))
-    final, log_z, rate = normalise(final, rng, PROMISED_ACCEPTANCE, _LOG_Z_SE)
-    if rate < PROMISED_ACCEPTANCE:
+    return Step(density, round_record(density, held, drawn[:MAX_DRAWS], gain, None), capped.held)
+
+
+def with_step(
+    plain: Fit, fitter: Fitter, surrogate: Surrogate | ScaledSurrogate, stopped: str, rng: Rng
+) -> Fit | None:
+    """In the place of the rounds of a plain fit, if the fitter's held-out rows prefer that.
+
+    The fitter has run, and shares the plain fit's support.
+    """
+    held, margins = fitter.support.standardise(fitter.held), fitter.data.support.warps
+    base, earlier = fitter.base, sum(one.gain for one in plain.report.rounds)
+    step = bounded_step(to_float32(through(margins, base.density)), held, surrogate, rng, earlier)
+    report = Report(base.name, log_z_se=base.log_z_se)
+    if not (
+        step and (done := step.finished(through(margins, fitter.final_base), report, stopped, rng))
+    ):
         return None
-    se = math.hypot(log_z.se, fitter.base.log_z_se)
-    report = Report(fitter.base.name, (record,), stopped, log_z.value, se, rate)
-    fit = replace(plain, density=Constrained(fitter.support, final), report=report, has_rounds=True)
-    log_base = log_prob(constrained(fitter.data.support, fitter.base.density), fitter.held.rows)
-    return scored(fit, fitter.sample, held.mean(log_base.clip(-HUGE) + capped.held))
+    fit = replace(
+        plain, density=Constrained(fitter.support, done[0]), report=done[1], has_rounds=True
+    )
+    log_base = log_prob(constrained(fitter.data.support, base.density), fitter.held.rows)
+    return scored(fit, fitter.sample, held.mean(log_base.clip(-HUGE) + step.at_held))

@@ -21,7 +21,7 @@ _HUBER = 0.5  # nats
 _MAX_ROWS = 50_000  # about as many as the network can make use of
 
 
-class _ValueTrainer(SurrogateTrainer):
+class ValueTrainer(SurrogateTrainer):
     checks: Evaluations  # at rows that it is not trained on
 
     def _start_as_gaussian(self, weights: Array) -> None:
@@ -59,7 +59,7 @@ def with_stored_values(fitter: Fitter, listed: Array, values: Array, progress: b
         return Evaluations(rows.astype(np.float32), heights, np.full_like(rows, np.nan))
 
     train, checks = judging.train.at_most(_MAX_ROWS, rng).split(HELD_OUT_PARTS, rng)
-    trainer = _ValueTrainer(
+    trainer = ValueTrainer(
         evaluations(train),
         train.weights,
         shown_tails(support, support.standardise(train, float)),

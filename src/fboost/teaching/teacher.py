@@ -3,16 +3,14 @@
 import math
 import time
 from collections.abc import Iterable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from fboost.core import NEGLIGIBLE, NUMPY, Array, Host
-from fboost.models.targets import Target, in_batches, without_sentinels
+from fboost.core import NEGLIGIBLE, NUMPY, Array
+from fboost.models.evaluator import Evaluator
 from fboost.transforms.support import SupportTransform
 
-_BATCH, _FEWEST_BATCHES = 256, 32  # one shape for a compiler, and little of a budget for padding
 _RESERVE = 0.16  # of the budget, for judging the fit and any rival
 _TIMINGS = 3  # so that no passing delay decides
 _ROUNDING = 0.01  # standard units by which a row may move in the host's float type
@@ -36,25 +34,23 @@ def pooled(parts: Iterable[Evaluations]) -> Evaluations:
 
 
 class Teacher:
-    def __init__(self, host: Host, target: Target, support: SupportTransform, budget: int) -> None:
-        self.support, self.spent, self.budget = support, 0, budget
-        self._batch = max(1, min(target.batch, _BATCH, budget // _FEWEST_BATCHES))
-        placed, self._dtype = host.place(support), host.numpy_dtype
+    def __init__(self, evaluator: Evaluator, support: SupportTransform, budget: int) -> None:
+        self.evaluator, self.support, self.budget = evaluator, support, budget
+        self._before, self._dtype = evaluator.count, evaluator.host.numpy_dtype
 
-        def log_density(rows: Array) -> Array:
-            values, log_jacobian = placed.inverse(host.ops, rows)
-            return target.log_density(values) + log_jacobian
+    @property
+    def spent(self) -> int:
+        return self.evaluator.count - self._before
 
-        self._both = partial(host.on_numpy, host.with_gradient(log_density))
+    @property
+    def _batch(self) -> int:
+        return self.evaluator.batch
 
     def affordable(self, share: float, most: int, is_last: bool = False) -> int:
         """Rows in whole batches, for about this share of the budget. Only the last may end it."""
         left = (1 - _RESERVE * (not is_last)) * self.budget - self.spent
         wanted = max(min(share * self.budget, most), self._batch)
         return max(int(min(wanted, left)), 0) // self._batch * self._batch
-
-    def whole_batches(self, count: int) -> int:
-        return count + -count % self._batch
 
     def keep_to(self, seconds: float, rows: Array) -> None:
         """Lower the budget to what these seconds pay for, if a few timed batches are slow.
@@ -68,15 +64,11 @@ class Teacher:
             if paid_for >= self.budget:
                 return
         self.budget = 2 ** int(math.log2(max(paid_for, 1)))
-        self._batch = max(1, min(self._batch, self.budget // _FEWEST_BATCHES))
+        self.evaluator.limit_batch(self.budget)
 
     def __call__(self, rows: Array) -> Evaluations:
-        padded = np.resize(rows, (self.whole_batches(len(rows)), rows.shape[1]))
-        self.spent += len(padded)
-        values, gradients = (
-            one[: len(rows)] for one in in_batches(self._both, padded, self._batch)
-        )
-        values = np.where(values < np.inf, without_sentinels(values), -np.inf)
+        values, gradients = self.evaluator.with_gradient(self.support, rows)
+        values = np.where(values < np.inf, values, -np.inf)
         gradients = np.where(np.isfinite(values)[:, None], gradients, np.nan)
         return Evaluations(rows.astype(np.float32), values.astype(float), gradients.astype("f4"))
 

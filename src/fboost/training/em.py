@@ -18,6 +18,7 @@ MAX_COMPONENTS = 576  # past which a mixture is slower to evaluate than a networ
 _CHUNK_CELLS = 100_000  # components times rows, to stay in cache
 _STEPS = 15  # after a split, by which its halves have parted; the next level goes on from there
 _SHRINKAGE = 0.2  # the rows' worth of a covariance's prior, for each column
+_COST, _STRICT_COST = 0.7, 2.0  # nats for each parameter, where held-out rows will judge and not
 _FEW_ROWS = 20  # for each column: with this many, shrinkage at most doubles a variance
 
 
@@ -64,6 +65,18 @@ class MixtureFitter:
         # Structure can hide behind splits that earn nothing alone, so merging starts late.
         if len(components.counts) > 4:
             components = self.refine(self._merge(components), 2)
+        return components
+
+    def regrow(self, components: Components, rng: Rng, width: int) -> Components:
+        """For rows that have moved: up to twice as many components, if they pay their way.
+
+        Each must have rows enough for `width` columns.
+        """
+        components = self.refine(self._split(self.refine(components, 2), rng, width), _STEPS)
+        while (count := len(components.counts)) > 1:
+            components = self.refine(self._merge(components, _STRICT_COST), 1)
+            if len(components.counts) == count:
+                break
         return components
 
     def refine(self, components: Components, steps: int) -> Components:
@@ -129,9 +142,9 @@ class MixtureFitter:
         room = np.sqrt(np.minimum(1, self._most_added / np.einsum("kii->ki", prior)))
         return Components(counts, means, scatter + prior * room[:, :, None] * room[:, None, :])
 
-    def _split(self, components: Components, rng: Rng) -> Components:
+    def _split(self, components: Components, rng: Rng, width: int = 0) -> Components:
         """Halve each large enough component, roughly across its longest axis."""
-        large = components.counts > 3 * (self._dim + 2)
+        large = components.counts > 3 * (max(width, self._dim) + 2)
         large[np.argsort(-components.counts)[max(MAX_COMPONENTS - len(large), 0) :]] = False
         counts, means, covariances = components.take(large)
         push = rng.standard_normal(means.shape)
@@ -143,7 +156,7 @@ class MixtureFitter:
         halves = (Components(counts / 2, means + sign * axis, narrower) for sign in (-1, 1))
         return join(components.take(~large), *halves)
 
-    def _merge(self, components: Components) -> Components:
+    def _merge(self, components: Components, cost: float = _COST) -> Components:
         """Merge overlapping pairs whose likelihood does not pay for the second's parameters."""
         chunks = list(self._responsibilities(components))
         overlap = sum(owned @ owned.T for _, owned, _ in chunks)
@@ -155,7 +168,7 @@ class MixtureFitter:
             instead = (coefficients @ self._products[:, chunk] - log_density).astype(np.float32)
             ratio = np.maximum(1 - owned[left] - owned[right], 1e-7) + np.exp(instead.clip(-50, 50))
             loss -= np.log(ratio) @ self._counts[chunk]
-        idle = loss < 0.7 * len(self._products)
+        idle = loss < cost * len(self._products)
         kept = np.setdiff1d(np.arange(len(components.counts)), [left[idle], right[idle]])
         return join(components.take(kept), merged.take(idle))
 

@@ -1,0 +1,94 @@
+"""The first weighted draws of a target, from its start or from the user."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fboost.core import (
+    FAR,
+    NUMPY,
+    Array,
+    Progress,
+    Rng,
+    effective_size,
+    largest_power,
+    relative_weights,
+)
+from fboost.densities.density import draw, log_prob
+from fboost.inference.particles import TemperingPath
+from fboost.inference.problems import Problem, start_support
+from fboost.inference.smc import Population
+from fboost.models.evaluator import Evaluator
+from fboost.teaching.teacher import Evaluations, Teacher
+from fboost.transforms.support import SupportTransform
+
+_A_COLUMN, _USUAL, _MOST = 32, 384, 1024  # particles, and their usual range
+_BUDGET_A_PARTICLE, _FEWEST = 80, 128
+_TEMPERING_SHARE = 0.5  # of the budget, at the most
+_DIRECT = 0.05  # the effective share of a start's draws, past which it needs no tempering
+_WORTH = 0.4  # of a particle, in independent draws
+_GIVEN_ROWS, _GIVEN_SHARE = 4096, 0.1  # of the user's draws that are evaluated, and of the budget
+
+
+class WeightedDraws(NamedTuple):
+    rows: Array  # in the user's coordinates
+    weights: Array  # toward the target; they sum to their effective size
+
+    @classmethod
+    def of(cls, rows: Array, log_weights: Array, least: float = 0.0) -> "WeightedDraws":
+        """With weights that are flattened, if they would be worth fewer than `least`."""
+        weights = relative_weights(largest_power(log_weights, least) * log_weights)
+        weights = np.minimum(weights, weights.mean() * np.sqrt(len(weights)))
+        # Flattened ones follow their proposal in part, and so count for less.
+        size = effective_size(weights)
+        worth = min(size, math.sqrt(size * effective_size(relative_weights(log_weights))))
+        return cls(rows, weights * (worth / weights.sum()))
+
+
+class FirstDraws(NamedTuple):
+    draws: WeightedDraws
+    support: SupportTransform  # which standardises the start
+    population: Population | None  # None if the start's own draws would do
+
+
+def first_draws(problem: Problem, direct: int, rng: Rng, tell: Progress) -> FirstDraws:
+    """Tempered particles or, if the start is near enough, up to `direct` of its own draws."""
+    evaluator, support = problem.evaluator, start_support(problem.layout, problem.start, rng)
+    if given := problem.draws:
+        count = evaluator.whole_batches(int(min(_GIVEN_ROWS, _GIVEN_SHARE * problem.budget)))
+        rows = given.rows[given.draw(min(count, len(given)), rng)]
+        own = SupportTransform.fitted(problem.layout.constraints, given)
+        population = Population.at_target(evaluator, own, rows, rng)
+        return FirstDraws(particle_draws(population), support, population)
+    most = np.clip(_A_COLUMN * support.dim, _USUAL, _MOST)
+    count = evaluator.whole_batches(
+        int(np.clip(problem.budget // _BUDGET_A_PARTICLE, _FEWEST, most))
+    )
+    path, budget = (
+        TemperingPath(evaluator, support, problem.start),
+        int(_TEMPERING_SHARE * problem.budget),
+    )
+    population = Population.from_start(path, problem.start, count, budget // 2, rng)
+    if effective_size(relative_weights(population.particles.log_ratio)) > _DIRECT * count:
+        rows = draw(problem.start, min(direct, problem.budget // 4), rng, float)
+        log_weights = weighed(evaluator, support, rows)[0] - log_prob(problem.start, rows)
+        usable = np.isfinite(log_weights)
+        return FirstDraws(WeightedDraws.of(rows[usable], log_weights[usable]), support, None)
+    population.temper(count, budget - evaluator.count, tell)
+    return FirstDraws(particle_draws(population), support, population)
+
+
+def particle_draws(population: Population) -> WeightedDraws:
+    rows, weights = WeightedDraws.of(population.rows, population.log_weights)
+    return WeightedDraws(rows, _WORTH * weights)
+
+
+def weighed(
+    evaluator: Evaluator, support: SupportTransform, rows: Array
+) -> tuple[Array, Evaluations]:
+    """The target's log-density at rows in the user's coordinates, and what it can teach."""
+    with np.errstate(all="ignore"):
+        standard, log_jacobian = support.forward(NUMPY, rows)
+        found = Teacher(evaluator, support, len(rows))(np.clip(standard, -FAR, FAR))
+    return found.values + log_jacobian, found
