@@ -114,8 +114,9 @@ def test_a_proposal_on_another_measure_is_refused(host):
 
 
 def test_a_traced_weight_in_mix_is_refused(host, fitted):
+    parts = [fitted("narrow"), fitted("narrow")]
+
     def log_density(weight):
-        parts = [fitted("narrow"), fitted("narrow")]
         return host.api.mix(parts, [weight, 1 - weight]).log_prob(host.array([1000, 0]))
 
     with pytest.raises(ValueError, match="mix needs fixed weights"):

@@ -33,7 +33,9 @@ def test_the_scales_and_their_priors_are_read_from_gradients():
     pulls = (Y - z * scale) / NOISE**2 * scale
     by_free = np.hstack([pulls * z - (np.log(scale) + 1) / 1.5**2, pulls - z / 4])
     standard = support.standardise(rows).rows
-    found = local_scales(support, Evaluations(standard, None, by_free * support.links.slope))
+    found = local_scales(
+        support, Evaluations(standard, np.zeros(2000), by_free * support.links.slope)
+    )
     features, log_prior = found.features(NUMPY, standard)
     np.testing.assert_allclose(
         features / features[0], z * scale / (z * scale)[0], rtol=0.01, atol=0.01
@@ -41,7 +43,7 @@ def test_the_scales_and_their_priors_are_read_from_gradients():
     exact = (stats.norm.logpdf(np.log(scale), -1, 1.5) + stats.norm.logpdf(z, 0, 2)).sum(1)
     assert np.std(log_prior - exact) < 0.01
     shuffled = np.random.default_rng(0).permuted(by_free, axis=0)
-    assert local_scales(support, Evaluations(standard, None, shuffled)) is None
+    assert local_scales(support, Evaluations(standard, np.zeros(2000), shuffled)) is None
 
 
 @pytest.mark.slow

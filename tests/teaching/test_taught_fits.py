@@ -324,3 +324,11 @@ def test_wrong_stored_values_change_nothing(pyro_host):
     plain, q = (pyro_host.Boosted.fit(rows, log_density=one) for one in (None, -exact))
     np.testing.assert_array_equal(q.logpdf(rows), plain.logpdf(rows))
     assert "not minus it" in q.report.notes[0]
+
+
+def test_stored_values_do_not_wall_in_the_tails(pyro_host):
+    truth, rng = stats.skewnorm(4), np.random.default_rng(0)
+    rows, fresh = truth.rvs((500, 4), rng), truth.rvs((50_000, 4), rng)
+    q = pyro_host.Boosted.fit(rows, log_density=truth.logpdf(rows).sum(1))
+    assert q.report.rounds
+    assert (truth.logpdf(fresh).sum(1) - q.logpdf(fresh)).mean() < 0.005

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fboost.core import NUMPY, Array, Layout, Rng, Sample, relative_weights, resample
+from fboost.inference.draws import WeightedDraws
 from fboost.inference.smc import Population
 from fboost.models.evaluator import Evaluator
 from fboost.teaching.local_scales import centring
@@ -17,13 +18,12 @@ _COST, _KEPT_SHARE = (
     7,
     0.6,
 )  # evaluations of a chain in a round; and the last rounds, which are used
-_MAX_ROUNDS = 40
+_MAX_ROUNDS, _ROUNDS_APART = 40, 3  # and those between visits that are about independent
 
 
 class Visits(NamedTuple):
-    rows: Array  # in the user's coordinates
+    draws: WeightedDraws
     log_target: Array
-    worth: float  # in independent draws, roughly
     support: SupportTransform  # in which the chains ran
 
 
@@ -46,10 +46,11 @@ def run_chains(
         chains = Population.at_target(evaluator, support, rows, rng)
     visits: list[tuple[Array, Array]] = []
     while evaluator.count + _COST * count <= last and len(visits) < _MAX_ROUNDS:
-        chains.settle(_COST, least=_COST)
+        chains.settle(_COST)
         chosen = resample(relative_weights(chains.log_weights), count, rng)
         visits.append((chains.particles.rows[chosen], chains.particles.log_ratio[chosen]))
     kept = visits[int((1 - _KEPT_SHARE) * len(visits)) :]
     standard, values = map(np.concatenate, zip(*kept, strict=True))
     rows, log_jacobian = support.inverse(NUMPY, standard)
-    return Visits(rows, values - log_jacobian, count * max(1, len(kept) / 3), support)
+    weights = np.full(len(rows), max(1 / len(kept), 1 / _ROUNDS_APART))
+    return Visits(WeightedDraws(rows, weights), values - log_jacobian, support)

@@ -12,6 +12,7 @@ from fboost.training.em import Components, MixtureFitter, join
 
 _MAX_DIM, _PROJECTED = 32, 12  # columns, past which modes are sought along so many principal axes
 _DOUBLINGS = 5
+_TRUST = 5  # a power of a cluster's size, by which it stops leaning on the others' spread
 _NOISY = 0.1  # nats by which a covariance errs, past which gradients are the better guide
 _DEPENDENCE = 2.0  # particles that are worth one independent row
 
@@ -68,10 +69,7 @@ def _moments(
     weights = np.minimum(weights, weights.mean() * math.sqrt(len(weights))) + NEGLIGIBLE
     size = min(effective_size(weights), len(np.unique(rows[:, 0])))
     mean, scatter = Sample.independent(rows, weights).moments()
-    lean = 1 / (1 + size**2)
-    scatter = (1 - lean) * scatter + lean * np.diag(
-        np.minimum(usual**2, 100 * np.diag(scatter) + usual**2 / size**4)
-    )
+    scatter += np.diag(usual**2) / (1 + size) ** _TRUST
     sizes = np.sqrt(np.diag(scatter))
     scatter = scatter / sizes / sizes[:, None]
     sound = np.isfinite(gradients).all(1)

@@ -16,7 +16,7 @@ def defensive_mixture(
     def log_mixture(share: float) -> Array:
         return np.logaddexp(np.log1p(-share) + log_fit, np.log(share) + log_wide)
 
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
         log_weights = log_target - log_mixture(drawn_share)
         log_weights[~(log_weights < np.inf)] = -np.inf
         if not np.isfinite(log_weights).any():

@@ -10,15 +10,13 @@ import numpy as np
 
 from fboost.boosting.options import read_options
 from fboost.core import Array, Layout, Model, Stream, fixed_stream
-from fboost.data.cleaning import as_sample
 from fboost.data.distributions import joint_of
 from fboost.densities.density import draw
 from fboost.fits.bases import AUTO
 from fboost.fits.fit import Fit
 from fboost.fits.fitter import Fitter
-from fboost.inference.adaptation import MOST_DRAWS
 from fboost.inference.chains import run_chains
-from fboost.inference.draws import first_draws
+from fboost.inference.draws import MOST_DRAWS, first_draws, joined
 from fboost.inference.problems import Problem, prior_start
 from fboost.models.draws import model_layout
 from fboost.models.evaluator import counting
@@ -38,15 +36,11 @@ def fit_known(
 ) -> Taught:
     evaluator, rng = problem.evaluator, Stream.ADAPTATION.of(seed)
     with counting(evaluator, progress) as tell:
-        (rows, weights), _, population = first_draws(problem, MOST_DRAWS, rng, tell)
-        sample = as_sample(problem.layout, rows, rng, weights / weights.max())
-        budget = min(int(_CHAINS_SHARE * problem.left), _CHAINS_BUDGET) * (population is not None)
-        if visits := run_chains(evaluator, problem.layout, sample, budget, rng):
-            both = (
-                np.vstack([rows, visits.rows]),
-                np.append(weights, np.full(len(visits.rows), weights.mean())),
-            )
-            sample = as_sample(problem.layout, both[0], rng, both[1] / both[1].max())
+        first, _, population = first_draws(problem, MOST_DRAWS, rng, tell)
+        sample = joined(problem.layout, [first], rng)
+        budget = min(int(_CHAINS_SHARE * problem.left), _CHAINS_BUDGET)
+        if population and (visits := run_chains(evaluator, problem.layout, sample, budget, rng)):
+            sample = joined(problem.layout, [first, visits.draws], rng)
         fitter = Fitter(
             evaluator.host, problem.layout, sample, AUTO, read_options(evaluator.host), seed
         )

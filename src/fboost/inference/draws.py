@@ -1,6 +1,7 @@
 """The first weighted draws of a target, from its start or from the user."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +10,15 @@ from fboost.core import (
     FAR,
     NUMPY,
     Array,
+    Layout,
     Progress,
     Rng,
+    Sample,
     effective_size,
     largest_power,
     relative_weights,
 )
+from fboost.data.cleaning import as_sample
 from fboost.densities.density import draw, log_prob
 from fboost.inference.particles import TemperingPath
 from fboost.inference.problems import Problem, start_support
@@ -23,6 +27,7 @@ from fboost.models.evaluator import Evaluator
 from fboost.teaching.teacher import Evaluations, Teacher
 from fboost.transforms.support import SupportTransform
 
+MOST_DRAWS = 20_480  # for any one fit
 _A_COLUMN, _USUAL, _MOST = 32, 384, 1024  # particles, and their usual range
 _BUDGET_A_PARTICLE, _FEWEST = 80, 128
 _TEMPERING_SHARE = 0.5  # of the budget, at the most
@@ -46,6 +51,11 @@ class WeightedDraws(NamedTuple):
         return cls(rows, weights * (worth / weights.sum()))
 
 
+def joined(layout: Layout, parts: Sequence[WeightedDraws], rng: Rng) -> Sample:
+    rows, weights = map(np.concatenate, zip(*parts, strict=True))
+    return as_sample(layout, rows, rng, weights / weights.max())
+
+
 class FirstDraws(NamedTuple):
     draws: WeightedDraws
     support: SupportTransform  # which standardises the start
@@ -60,7 +70,7 @@ def first_draws(problem: Problem, direct: int, rng: Rng, tell: Progress) -> Firs
         rows = given.rows[given.draw(min(count, len(given)), rng)]
         own = SupportTransform.fitted(problem.layout.constraints, given)
         population = Population.at_target(evaluator, own, rows, rng)
-        return FirstDraws(particle_draws(population), support, population)
+        return FirstDraws(_particle_draws(population), support, population)
     most = np.clip(_A_COLUMN * support.dim, _USUAL, _MOST)
     count = evaluator.whole_batches(
         int(np.clip(problem.budget // _BUDGET_A_PARTICLE, _FEWEST, most))
@@ -76,10 +86,10 @@ def first_draws(problem: Problem, direct: int, rng: Rng, tell: Progress) -> Firs
         usable = np.isfinite(log_weights)
         return FirstDraws(WeightedDraws.of(rows[usable], log_weights[usable]), support, None)
     population.temper(count, budget - evaluator.count, tell)
-    return FirstDraws(particle_draws(population), support, population)
+    return FirstDraws(_particle_draws(population), support, population)
 
 
-def particle_draws(population: Population) -> WeightedDraws:
+def _particle_draws(population: Population) -> WeightedDraws:
     rows, weights = WeightedDraws.of(population.rows, population.log_weights)
     return WeightedDraws(rows, _WORTH * weights)
 

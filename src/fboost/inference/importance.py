@@ -23,7 +23,7 @@ from fboost.inference.problems import start_support
 from fboost.inference.results import MAX_MISSED, ImportanceResult, Weighing, reach, warned
 from fboost.inference.scouts import Modes, Scouts
 from fboost.models.draws import model_layout
-from fboost.models.evaluator import Evaluator, counting
+from fboost.models.evaluator import SMALL_BATCH, Evaluator, counting
 from fboost.models.requirements import require_measure, require_shapes
 from fboost.models.structure import Structure, read_structure
 from fboost.models.targets import (
@@ -37,7 +37,8 @@ _MIN_SAMPLES = 100  # below which the tail has too few weights for a Pareto k
 _PILOT, _PILOT_SHARE = 4096, 0.4  # draws, and the prior's share: enough of both to compare them
 _PRIOR_SEES_ALL = 100  # its draws' effective size in the pilot, at which no mode can hide from it
 # Evaluations for each second opinion: as a share of the draws, at the least, and at the most.
-_CHECK_SHARE, _LEAST_CHECK, _MOST_CHECK = 0.5, 2000, 20_000
+_CHECK_SHARE, _LEAST_CHECK, _MOST_CHECK = 0.5, 2400, 20_000
+_LEAST_SCOUTING = 10_000
 _REMEDY = (
     "Use evidence(model), or widen the proposal with robustify(0.1), or fit it with fit_target."
 )
@@ -65,7 +66,10 @@ def run_importance(
         target = model_target(model, layout, found)
         if all(facts.proper for facts in found.latents.values()):
             prior = ExternalDensity.of(ModelPrior(model, layout, found))
-    evaluator, proposal = Evaluator(model.host, target, _MOST_CHECK, checkpoint), fit.density
+    evaluator, proposal = (
+        Evaluator(model.host, target, _MOST_CHECK, checkpoint, SMALL_BATCH),
+        fit.density,
+    )
     budget, may_hide_modes = (
         int(np.clip(_CHECK_SHARE * count, _LEAST_CHECK, _MOST_CHECK)),
         prior is not None,
@@ -104,9 +108,8 @@ def _pilot(
     if not (usable := np.isfinite(log_weights) & np.isfinite(log_prior)).any():
         return share, True
     # The mean square of the prior's own weights.
-    log_square = log_mean_exp((log_weights + log_target - log_prior)[usable]) - 2 * log_mean_exp(
-        log_weights
-    )
+    squares = log_weights[usable] + log_target[usable] - log_prior[usable]
+    log_square = log_mean_exp(squares) - 2 * log_mean_exp(log_weights)
     return share, log_square > math.log(_PILOT_SHARE * count / _PRIOR_SEES_ALL)
 
 
@@ -118,13 +121,11 @@ def _missed_modes(
     known = Modes([weighing.proposal], [found.log_mean])
     support, draws = start_support(layout, prior, rng), weighing.resampled(_PILOT)
     Scouts(weighing.evaluator, support, known, *draws, rng, covered=math.log(reach(count))).search(
-        prior, budget
+        prior, max(budget, _LEAST_SCOUTING)
     )
     if (share := -math.expm1(found.log_mean - known.log_mass)) < MAX_MISSED:
         return []
-    return [
-        f"climbs from the prior found {share:.0%} or more of the mass in modes that the proposal lacks"
-    ]
+    return [f"climbs from the prior found {share:.0%} of the mass in modes that the proposal lacks"]
 
 
 def _match(model: Model, fit: Fit) -> tuple[Layout, Structure]:

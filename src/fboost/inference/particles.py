@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from fboost.core import FAR, HUGE, NUMPY, Array, Rng
-from fboost.densities.density import Density, log_prob
+from fboost.densities.density import Density, draw, log_prob
 from fboost.densities.transformed import Standardised
 from fboost.models.evaluator import Evaluator
 from fboost.models.targets import Target
@@ -182,3 +182,10 @@ def _by_cluster(matrices: Array, labels: Array, vectors: Array) -> Array:
         own = labels == label
         result[own] = vectors[own] @ matrix.T
     return result
+
+
+def standard_draws(support: SupportTransform, start: Density, count: int, rng: Rng) -> Array:
+    """A vague prior's may overflow, or round onto a bound."""
+    with np.errstate(all="ignore"):
+        rows = support.forward(NUMPY, draw(start, count, rng, float))[0]
+    return np.clip(np.nan_to_num(rows), -FAR, FAR)

@@ -22,16 +22,15 @@ from fboost.densities.transformed import (
 )
 from fboost.fits.fit import Fit
 from fboost.fits.scores import scored
-from fboost.inference.adaptation import POOR, Aim, Iterate, Search
+from fboost.inference.adaptation import POOR, Aim, Search
 from fboost.inference.defensive import DEFENSIVE_WEIGHT
 from fboost.inference.problems import Problem
 from fboost.models.evaluator import counting
 from fboost.training.em import cover
 from fboost.training.layers import box_of, boxed
 from fboost.training.warps import warped
-from fboost.transforms.support import SupportTransform
 
-PATCH_WEIGHT = 0.1  # which costs at most that share of the effective size
+_PATCH_WEIGHT = 0.1  # which costs at most that share of the effective size
 # Past the second, a better proposal would save at most a fifth of the draws.
 _AIM = Aim(passable=0.65, enough=0.8, is_frugal=False)
 
@@ -53,24 +52,24 @@ def fit_proposal(problem: Problem, options: Options, seed: int, progress: bool |
     if not search.is_complete:
         notes.append("the budget cut short the search for modes")
     fresh = as_sample(layout, best.draws.rows, rng, best.draws.weights)
-    support = SupportTransform.fitted(layout.constraints, fresh)
     report = replace(best.candidate.report, model_evaluations=evaluator.count, notes=tuple(notes))
-    fit = Fit.of(layout, support, fresh, best.candidate.density, report)
+    fit = Fit.of(layout, search.support, fresh, best.candidate.density, report)
     fit = replace(fit, needs_float64=beyond_float32(layout, fresh), absorbed=problem.absorbed)
     start = search.start_support
     student = StudentT.from_parameters(
         np.zeros(start.dim), np.where(start.heavy, 1.0, 1.2), start.heavy
     )
     parts, shares = (
-        [patch(search, best, rng), Constrained(start, student)],
-        (PATCH_WEIGHT, DEFENSIVE_WEIGHT),
+        [patch(search, rng), Constrained(start, student)],
+        (_PATCH_WEIGHT, DEFENSIVE_WEIGHT),
     )
     note = f"{sum(shares):.0%} of the mass is defensive, wider than the target"
     return scored(fit.mixed_with(parts, shares, note), fresh)
 
 
-def patch(search: Search, iterate: Iterate, rng: Rng) -> Density:
-    """A wide density where a candidate is too thin."""
+def patch(search: Search, rng: Rng) -> Density:
+    """A wide density where the best candidate is too thin."""
+    iterate = search.best
     density = iterate.candidate.density
     if isinstance(taught := getattr(density, "inner", None), TaughtDensity):
         density = constrained(search.support, taught.base)

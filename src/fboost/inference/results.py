@@ -40,11 +40,11 @@ MAX_MISSED = 0.02  # of the mass, which a second opinion may find past their rea
 
 @dataclass(frozen=True)
 class ImportanceResult:
-    """What `evidence` or `importance_sample` found, from weights w = p(data, x) / q(x) at draws x from q.
+    """What `evidence` or `importance_sample` found, from weights w = p(data, x) / q(x).
 
     Attributes:
         log_evidence: log mean(w), the estimate of log p(data).
-        log_evidence_se: Its standard error, with that of the proposal's own log Z, and with any
+        log_evidence_se: Its standard error. It allows for the proposal's own log Z, and for any
             heavy weights that chains on the target met.
         ess: The effective sample size, sum(w)^2 / sum(w^2).
         pareto_k: The shape of the weights' upper tail, which should be under 0.7.
@@ -163,7 +163,7 @@ class Weighing:
             self.evaluator, self.layout, sample.at_most(_STARTS, self._rng), budget, self._rng
         ):
             with np.errstate(all="ignore"):
-                log_weights = visits.log_target - log_prob(self.proposal, visits.rows)
+                log_weights = visits.log_target - log_prob(self.proposal, visits.draws.rows)
             # A row that has rounded onto a bound is the concern of `unresolved_share`.
             self._at_chains = log_weights[np.isfinite(log_weights)]
         return visits
@@ -187,7 +187,7 @@ class Weighing:
         return Weights(log_mean, se, effective_size(weights), missed, float(weights.max()))
 
     def faults(self, even: float = _EVEN) -> list[str]:
-        """Those that a wider proposal would mend. Weights under `even` times the mean have no tail."""
+        """Those that a wider proposal would mend. Weights under `even` times the mean pass."""
         found, count, faults = self.weights(), len(self.log_weights), []
         # Under a nearly exact proposal k is meaningless: any ripple looks like a heavy tail.
         if found.largest >= max(even, _EVEN) and not (pareto_k := self._pareto_k()) < _MAX_PARETO_K:
@@ -196,7 +196,7 @@ class Weighing:
             faults.append(f"the {count:,} draws are worth only {found.ess:.0f}")
         if found.missed > MAX_MISSED:
             faults.append(
-                f"chains on the target found {found.missed:.0%} of its mass where the proposal has next to none"
+                f"chains found {found.missed:.0%} of the mass where the proposal has next to none"
             )
         return faults
 
@@ -211,7 +211,8 @@ class Weighing:
             if unresolved_share(self.layout, self.rows, shares, dtype) > _MAX_UNRESOLVED:
                 warnings.append(
                     f"Much of the posterior lies nearer to a bound than {dtype} can tell, so the "
-                    "evidence is too low. Sample that site's logarithm or logit, or use a less extreme prior."
+                    "evidence is too low. Sample that site's logarithm or logit, or use a less "
+                    "extreme prior."
                 )
         if self._undefined > 0.001 * count:
             warnings.append(

@@ -16,21 +16,21 @@ from fboost.densities.density import Density, draw, log_prob
 from fboost.densities.gaussian import Gaussian
 from fboost.densities.mixture import blend
 from fboost.densities.transformed import Constrained, Standardised
+from fboost.inference.particles import standard_draws
 from fboost.models.evaluator import Evaluator
 from fboost.teaching.gaussian import from_gradients
 from fboost.transforms.support import SupportTransform
 
-_SCOUTS, _MOST_SCOUTS = (
-    256,
-    1024,
-)  # in the first wave, which finds a basin of 2%, and in a later one
-_FEWEST, _USUAL_STEPS = 32, 12  # scouts that are worth sending, and the steps that each must afford
+_SCOUTS, _BLIND_SCOUTS = 256, 128  # in a wave, which seldom misses a basin of 2%, or of 4%
+_HITS, _PATIENCE = 6, 48  # for each known mode: scouts that reach one, or else scouts in all
+_FEWEST_STEPS, _UNFINISHED = 8, 0.1  # that a wave must afford; and its share that may be cut short
 _STEPS, _MEMORY = 60, 6  # of L-BFGS
 _FLAT = 0.01  # nats that a step may promise, under which a climb has ended
 _COVERED = 3.0  # the log-weight under which a proposal has a point
 _DEPTH = 8.0  # nats under the typical draw, past which a peak would have to be vast to matter
-_SLIGHT = 1e-3  # of the known mass, under which a mode is not worth a component
-_WIDENING, _MAX_DUDS = 0.3, 4  # of a peak's Gaussian; and peaks in a row that had no mass
+_SLIGHT, _NOTHING_NEW = 0.002, 0.005  # of the known mass: that is worth a Gaussian, and a wave
+_WIDENING = 0.3  # of a peak's Gaussian, in the spread of its squared radius
+_MAX_DUDS = 4  # peaks in a row without mass, as down a funnel's neck
 _DIFFERENCE, _COARSE_DIFFERENCE = 1e-6, 1e-3  # in standard units: for float64, and for a host's
 
 
@@ -67,22 +67,49 @@ class Scouts:
         heights = log_target - support.forward(NUMPY, draws)[1]
         self._typical = float(np.quantile(heights[np.isfinite(heights)], 0.1))
 
-    def search(self, start: Density, budget: int) -> bool:
-        """Send waves until one finds nothing new. False if the budget ends first."""
-        self._last, wanted = self._evaluator.count + budget, _SCOUTS
+    def glance(self, start: Density, budget: int) -> None:
+        """One small wave."""
+        self._last = self._evaluator.count + budget
+        self._wave(start, self._usual // 4)
+
+    def search(self, start: Density, budget: int, clusters: int = 1) -> bool:
+        """Send waves until enough have found nothing new. False if the budget ends first.
+
+        Of many modes, one may well be missed unless each of the others has been reached often.
+        """
+        self._last, sent, homes = self._evaluator.count + budget, 0, 0
         while True:
-            cost = 1 + self._support.dim * bool(self._evaluator.no_gradient)
-            count = min(wanted, self._left // (cost * _USUAL_STEPS))
-            if count < _FEWEST:
-                return False
-            with np.errstate(all="ignore"):
-                rows = self._support.forward(NUMPY, draw(start, count, self._rng, float))[0]
-            before = len(self.known.densities)
-            if not self._examine(*self._climb(np.clip(rows, -FAR, FAR), cost), cost):
-                return False
-            if len(self.known.densities) == before:
+            modes, before = clusters + len(self.known.densities) - 1, self.known.log_mass
+            if sent >= self._usual and (homes >= _HITS * modes or sent >= _PATIENCE * modes):
                 return True
-            wanted = min(2 * wanted, _MOST_SCOUTS)
+            if (home := self._wave(start, self._usual)) is None:
+                return False
+            is_idle = self.known.log_mass - before < _NOTHING_NEW
+            sent, homes = is_idle * (sent + self._usual), is_idle * (homes + home)
+
+    def _wave(self, start: Density, count: int) -> int | None:
+        """How many scouts reached a known mode, or None if the budget cut them short."""
+        if not self._affords(count * self._cost * _FEWEST_STEPS):
+            return None
+        starts = standard_draws(self._support, start, count, self._rng)
+        rows, values, widths, unfinished = self._climb(starts)
+        if not self._examine(rows, values, widths) or unfinished > _UNFINISHED * count:
+            return None
+        return int(self._is_home(rows, values).sum())
+
+    @property
+    def _usual(self) -> int:
+        return _BLIND_SCOUTS if self._evaluator.no_gradient else _SCOUTS
+
+    @property
+    def _cost(self) -> int:
+        """Of a gradient."""
+        return 1 + self._support.dim * bool(self._evaluator.no_gradient)
+
+    def _is_home(self, rows: Array, values: Array) -> Array:
+        if (is_high := values > self._typical - rows.shape[1] / 2).any():
+            is_high[is_high] = self._is_covered(rows[is_high], values[is_high])
+        return is_high
 
     @property
     def _left(self) -> int:
@@ -110,15 +137,19 @@ class Scouts:
             cover = log_prob(Standardised(self._support, self.known.mixture()), rows)
         return values - cover - self.known.log_mass < self._covered
 
-    def _climb(self, rows: Array, cost: int) -> tuple[Array, Array, Array]:
-        """Each scout by L-BFGS, until it peaks or is on known ground: rows, heights and widths."""
+    def _climb(self, rows: Array) -> tuple[Array, Array, Array, int]:
+        """Each scout by L-BFGS, until it peaks or is home.
+
+        It gives their rows, heights and widths, and how many the budget has stopped.
+        """
         values, gradients = self._evaluate(rows)
         moves, turns = np.zeros((2, _MEMORY, *rows.shape))
         scales = 0.3 / (np.abs(gradients).max(1) + NEGLIGIBLE)
         lengths, going = np.ones(len(rows)), np.flatnonzero(values > -HUGE)
-        spare = self._left // 4
+        spare, unfinished = self._left // 4, 0
         for _ in range(_STEPS):
-            if not len(going) or not self._affords(len(going) * cost + spare):
+            if not len(going) or not self._affords(len(going) * self._cost + spare):
+                unfinished = len(going)
                 break
             step = _direction(gradients[going], moves[:, going], turns[:, going], scales[going])
             promise = (step * gradients[going]).sum(1)
@@ -134,16 +165,14 @@ class Scouts:
             rows[up] += step[rose]
             values[up], gradients[up] = new_values[rose], new_gradients[rose]
             lengths[going] = np.where(rose, np.minimum(3 * lengths[going], 1), lengths[going] / 4)
-            is_home = (values[going] > self._typical - rows.shape[1] / 2) & self._is_covered(
-                rows[going], values[going]
-            )
+            is_home = self._is_home(rows[going], values[going])
             has_peaked = (promise < _FLAT) & moves[-1, going].any(1)
             going = going[~is_home & ~has_peaked & (lengths[going] > 1e-4)]
-        return rows, values, np.sqrt(scales).clip(NEGLIGIBLE, 1)
+        return rows, values, np.sqrt(scales).clip(NEGLIGIBLE, 1), unfinished
 
-    def _examine(self, rows: Array, values: Array, widths: Array, cost: int) -> bool:
+    def _examine(self, rows: Array, values: Array, widths: Array) -> bool:
         """The peaks that are not covered, highest first. False if the budget ends first."""
-        count = 3 * rows.shape[1] + 20
+        count, cost = 3 * rows.shape[1] + 20, self._cost
         count, duds = count if cost > 1 else self._evaluator.whole_batches(count), 0
         left = np.argsort(-values)[: (values > self._typical - _DEPTH).sum()]
         while len(left) and duds < _MAX_DUDS:

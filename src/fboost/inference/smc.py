@@ -6,7 +6,6 @@ import numpy as np
 from scipy import special
 
 from fboost.core import (
-    FAR,
     NUMPY,
     Array,
     Progress,
@@ -15,22 +14,25 @@ from fboost.core import (
     relative_weights,
     resample,
 )
-from fboost.densities.density import Density, draw
+from fboost.densities.density import Density
 from fboost.densities.transformed import Constrained
 from fboost.inference.clusters import cluster_gaussians, grouped, relabel
-from fboost.inference.particles import Kernel, Particles, TemperingPath
+from fboost.inference.particles import Kernel, Particles, TemperingPath, standard_draws
 from fboost.models.evaluator import Evaluator
 from fboost.transforms.support import SupportTransform
 
 _KEPT_SHARE = 0.4  # of the effective size from one temperature to the next
-_DEAD = 18.0  # nats under the heaviest cluster, past which one is given up
+_DEAD = 1e-8  # of the heaviest cluster's mass, under which one is given up
 _RETAINED = 0.5  # of its old place by the mean particle, at which a temperature's moves end
 # Evaluations for each particle at one temperature, and more for each column. Weighted draws will
 # mend what so few leave undone.
 _COST, _BLIND_COST, _A_COLUMN = 3, 6, 0.05
 _USEFUL_JUMPS = 0.15  # the share that must be accepted for another to be worth its cost
 _HURRIED = 2.0  # times the step in temperature that the weights allow
-_SETTLING = 2  # rounds of moves at the target
+
+
+class NoMassError(ValueError):
+    """The start's draws have not found the target."""
 
 
 class Population:
@@ -52,10 +54,8 @@ class Population:
         while found is None or (
             len(found.rows) < max(count / 8, least) and evaluator.count + count <= last
         ):
-            with np.errstate(all="ignore"):
-                rows, log_jacobian = path.support.forward(NUMPY, draw(start, count, rng, float))
-            more = path.at(np.clip(rows, -FAR, FAR))
-            more = more.take(np.isfinite(more.log_ratio + log_jacobian))
+            more = path.at(standard_draws(path.support, start, count, rng))
+            more = more.take(np.isfinite(more.log_ratio))
             found, tried = more if found is None else found.joined(more), tried + count
         if len(found.rows) < least:
             raise NoMassError(
@@ -98,38 +98,21 @@ class Population:
         last = evaluator.count + budget
         while self.beta < 1:
             self.labels = relabel(self.particles.rows, self.labels, self._rng)
-            safe = self._safe_step()
-            left = (last - evaluator.count) / count
-            to_go = (
-                _SETTLING
-                + 1
-                + (math.log(1 / self.beta) / math.log1p(safe / self.beta) if self.beta else 10)
-            )
-            affordable = max(left / 2 - _SETTLING, 1)
-            forced = (
-                self.beta ** (1 - 1 / affordable) - self.beta if self.beta or affordable == 1 else 0
-            )
-            step = min(max(safe, forced), 1 - self.beta)
+            safe, left = self._safe_step(), (last - evaluator.count) / count
+            step, cost = _paced(self.beta, safe, left)
             self.is_hurried |= step > _HURRIED * safe
             beta = 1.0 if step == 1 - self.beta else self.beta + step
             self._advance(beta, min(step, _HURRIED * safe), count)
-            self._move(min(max(left / to_go, min(2, left)), self._usual_cost))
-            tell(30 * (1 - 1 / (1 + (evaluator.count - last + budget) / count / 30)), "tempering")
-        for done in range(_SETTLING):
-            if (left := (last - evaluator.count) / count) >= 1 and self.jumped < _RETAINED:
-                self.settle(min(left / (_SETTLING - done), self._usual_cost))
-        self.regroup()
-
-    def settle(self, cost: float, least: int = 2) -> None:
-        """More moves at this temperature, for at most this many evaluations for each particle."""
-        self.labels = relabel(self.particles.rows, self.labels, self._rng)
-        self._advance(self.beta, 0.0, self.path.evaluator.whole_batches(len(self.labels)))
-        self._move(cost, least)
-
-    def regroup(self) -> None:
-        """Fit the clusters to the particles as they are."""
+            self._move(min(cost, self._usual_cost))
+            tell(30 * self.beta**0.25, "tempering")
         self.labels = relabel(self.particles.rows, self.labels, self._rng)
         self._fit(self.log_weights)
+
+    def settle(self, cost: int) -> None:
+        """More moves at this temperature, for this many evaluations of each particle."""
+        self.labels = relabel(self.particles.rows, self.labels, self._rng)
+        self._advance(self.beta, 0.0, self.path.evaluator.whole_batches(len(self.labels)))
+        self._move(cost, cost)
 
     @property
     def _usual_cost(self) -> float:
@@ -146,17 +129,14 @@ class Population:
 
     def _fit(self, log_weights: Array) -> Array:
         """The clusters and their kernel, and which particles are in one that is still alive."""
-        masses = [
-            special.logsumexp(log_weights[self.labels == k]) for k in range(self.labels.max() + 1)
-        ]
-        alive = np.flatnonzero((np.array(masses) > max(masses) - _DEAD)[self.labels])
-        some, labels = (
-            self.particles.take(alive),
+        masses = np.bincount(self.labels, relative_weights(log_weights))
+        alive = np.flatnonzero(masses[self.labels] > _DEAD * masses.max())
+        some = self.particles.take(alive)
+        labels, gradients = (
             np.unique(self.labels[alive], return_inverse=True)[1],
+            some.tempered(self.beta)[1],
         )
-        self.clusters = cluster_gaussians(
-            some.rows, some.tempered(self.beta)[1], log_weights[alive], labels
-        )
+        self.clusters = cluster_gaussians(some.rows, gradients, log_weights[alive], labels)
         self.kernel = Kernel(self.path, self.clusters, self.beta, self._rng)
         return alive
 
@@ -188,5 +168,9 @@ class Population:
         self.log_weights, self.labels = -kernel.log_tilt(rows), kernel.labels(rows)
 
 
-class NoMassError(ValueError):
-    """The start's draws have not found the target."""
+def _paced(beta: float, safe: float, left: float) -> tuple[float, float]:
+    """The next step and its cost, with `left` evaluations of each particle to reach the end."""
+    affordable = max(left / 2, 1)  # temperatures, in a geometric series
+    forced = beta ** (1 - 1 / affordable) - beta if beta or affordable == 1 else 0
+    to_go = 1 + (math.log(1 / beta) / math.log1p(safe / beta) if beta else 10)
+    return min(max(safe, forced), 1 - beta), max(left / to_go, min(2, left))

@@ -14,7 +14,9 @@ from fboost.models.checkpoint import Checkpoint
 from fboost.models.targets import Target, without_sentinels
 from fboost.transforms.support import SupportTransform
 
-_BATCH, _FEWEST_BATCHES = 64, 32  # one shape for a compiler, and little of a budget for padding
+# A compiler sees one shape. The smaller suits the few rows of the last scouts.
+_BATCH, SMALL_BATCH = 256, 64
+_FEWEST_BATCHES = 32  # in a budget, so that little of it goes on padding
 _POOLED, _SECONDS = 256, 5.0  # a black box's first chunk under a pool; chunks double until so slow
 
 
@@ -31,8 +33,9 @@ class Evaluator:
         target: Target,
         budget: int,
         checkpoint: str | os.PathLike[str] | None = None,
+        batch: int = _BATCH,
     ) -> None:
-        self.host, self._target, self.count = host, target, 0
+        self.host, self._target, self.count, self.batch = host, target, 0, batch
         self.limit_batch(budget)
         self.on_progress: Callable[[], None] = lambda: None
         self.no_gradient = "it is a black box" if target.black_box else ""  # why, once known
@@ -51,7 +54,7 @@ class Evaluator:
         return self._target.black_box is not None
 
     def limit_batch(self, budget: int) -> None:
-        self.batch = max(1, min(self._target.batch, _BATCH, budget // _FEWEST_BATCHES))
+        self.batch = max(1, min(self._target.batch, self.batch, budget // _FEWEST_BATCHES))
 
     def whole_batches(self, count: int) -> int:
         return count + -count % self.batch

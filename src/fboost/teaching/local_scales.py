@@ -4,7 +4,6 @@ If the data see z only through z exp(s), then d/ds = z d/dz for the likelihood. 
 gradient by s is that of s's own prior, plus z (d/dz + precision z) for each z that it scales.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -143,6 +142,4 @@ def scaled_surrogate(
     rest = Evaluations(features, draws.values - log_prior, np.hstack([by_products, by_others]))
     trainer = SurrogateTrainer(rest, weights, None, rng)
     trainer.begin(WIDTH, STEPS)
-    # Without the walls around its range: a likelihood may be flat, and the step is bounded.
-    network = trainer.run(1.0)
-    return ScaledSurrogate(scales, replace(network, stiffness=0 * network.stiffness))
+    return ScaledSurrogate(scales, trainer.run_for_a_step())

@@ -99,6 +99,11 @@ class SurrogateTrainer:
             self.network = self._network_at(self._optimiser.run(fraction))
         return self._held_to(white[kept := values > -2 * _DEEP], values[kept])
 
+    def run_for_a_step(self) -> Surrogate:
+        """The whole schedule, with no walls around its range, which would cut a base's tails."""
+        network = self.run(1.0)
+        return replace(network, stiffness=0 * network.stiffness)
+
     def _held_to(self, white: Array, values: Array) -> Surrogate:
         network = self.network
         columns = np.linalg.inv(network.whitener) @ (white.T - network.offset)

@@ -68,7 +68,7 @@ def with_stored_values(fitter: Fitter, listed: Array, values: Array, progress: b
     trainer.checks = evaluations(checks.at_most(4 * BATCH, rng))
     trainer.begin(_WIDTH, _STEPS, _DECAY)
     stopped = "the factor was learned from the stored values"
-    if fit := with_step(plain, judging, trainer.run(1.0), stopped, rng):
+    if fit := with_step(plain, judging, trainer.run_for_a_step(), stopped, rng):
         return fit
     found = evaluations(train)
     rises = (

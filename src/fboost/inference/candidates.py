@@ -1,17 +1,19 @@
-"""Proposals that learn from the values and gradients at weighted draws, and not only the rows."""
+"""The ways to make a proposal from weighted draws: from the rows, or from their gradients too."""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from fboost.core import Array, Rng, Sample, to_float32
+from fboost.core import NUMPY, Array, Rng, Sample, to_float32
 from fboost.densities.density import Density, log_prob
 from fboost.densities.gaussian import GaussianMixture
 from fboost.densities.local_scales import ScaledSurrogate
 from fboost.densities.surrogate import Surrogate
 from fboost.densities.transformed import Constrained, Standardised
-from fboost.fits.fitter import HELD_OUT_PARTS
+from fboost.fits.fitter import HELD_OUT_PARTS, Fitter
 from fboost.fits.report import Report
 from fboost.inference.clusters import cluster_gaussians, grouped, log_terms
 from fboost.teaching.assembly import LEARNED
@@ -38,6 +40,19 @@ _FINEST_Z = 0.001  # a standard error of log Z, under which a factor would take 
 class Candidate(NamedTuple):
     density: Density  # in the user's coordinates
     report: Report
+
+
+def from_rows(
+    fitter: Callable[[Sample], Fitter], sample: Sample, centred: SupportTransform
+) -> Candidate:
+    """With any warp of the support undone after the fit, which sees the rows that it has moved."""
+    if not centred.warps:
+        fit = fitter(sample).run()
+        return Candidate(fit.density, fit.report)
+    plain = SupportTransform(centred.blocks)
+    moved = plain.inverse_rows(NUMPY, centred.forward(NUMPY, sample.rows)[0])
+    fit = fitter(replace(sample, rows=moved)).run()
+    return Candidate(Constrained(centred, Standardised(plain, fit.density)), fit.report)
 
 
 def _resampled(found: Evaluations, weights: Array, rng: Rng) -> tuple[Evaluations, Sample]:
@@ -107,7 +122,7 @@ def with_factor(
     is_held = rng.random(len(weights)) < 1 / HELD_OUT_PARTS
     (draws, sample), held = (_resampled(found, weights * part, rng) for part in (~is_held, is_held))
     others = found.take(np.flatnonzero(~is_held & (np.abs(found.rows) < 10).all(1))[-_MAX_TRAINED:])
-    surrogate = surrogate_of(support, draws, sample.weights, others, rng)
+    surrogate = _surrogate(support, draws, sample.weights, others, rng)
     inner = Standardised(support, base.density)
     if (step := bounded_step(inner, held[1], surrogate, rng, least=_ACCEPTANCE)) is None:
         return None
@@ -116,7 +131,7 @@ def with_factor(
     return Candidate(Constrained(support, done[0]), done[1])
 
 
-def surrogate_of(
+def _surrogate(
     support: SupportTransform, draws: Evaluations, weights: Array, others: Evaluations, rng: Rng
 ) -> Surrogate | ScaledSurrogate:
     if draws.is_sound.mean() < 0.5:
@@ -124,11 +139,11 @@ def surrogate_of(
         blind.add(others.take(others.values > draws.values.min() - COVERED_DEPTH))
         blind.checks = draws.take(slice(BATCH))
         blind.begin(WIDTH, 2 * STEPS)
-        return blind.run(1.0)
+        return blind.run_for_a_step()
     draws, weights = draws.take(draws.is_sound), weights[draws.is_sound]
     if scales := local_scales(support, draws):
         return scaled_surrogate(scales, draws, weights, rng)
     trainer = SurrogateTrainer(draws, weights, None, rng)
     trainer.add(others)
     trainer.begin(WIDTH, STEPS)
-    return trainer.run(1.0)
+    return trainer.run_for_a_step()
