@@ -5,7 +5,7 @@ import numpyro
 import numpyro.distributions as dist
 from scipy import stats
 
-from numpyro_fboost import BoostedDistribution, importance_sample
+from numpyro_fboost import evidence
 
 NOISE = 0.5
 
@@ -22,8 +22,7 @@ def main():
     results, exact = {}, {}
     for name, size in (("line", 2), ("parabola", 3)):
         powers = np.vander(x, size)
-        q = BoostedDistribution.fit_target(polynomial, model_args=(powers, y))
-        results[name] = importance_sample(polynomial, q, 20_000, model_args=(powers, y))
+        results[name] = evidence(polynomial, model_args=(powers, y))
         exact[name] = stats.multivariate_normal(
             cov=powers @ powers.T + NOISE**2 * np.eye(40)
         ).logpdf(y)

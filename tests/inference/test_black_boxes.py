@@ -85,6 +85,21 @@ def test_a_model_without_a_gradient_is_run_without_one(numpyro_host):
     assert host.api.evidence(model, tolerance=0.03).log_evidence == pytest.approx(truth, abs=0.05)
 
 
+def test_a_gradient_that_leaves_out_the_likelihood_is_not_used(pyro_host):
+    host = pyro_host
+
+    def model():
+        x = host.ppl.sample("x", host.dist.Normal(host.array([0, 0]), 8.0).to_event(1))
+        host.ppl.factor(
+            "y", host.xp.logaddexp(*(-200 * (x.detach() - m).square().sum() for m in (3, -3)))
+        )
+
+    rows = {"x": np.random.default_rng(0).normal(3, 0.05, (500, 2))}
+    truth = math.log(2 * math.pi / 200) + 2 * stats.norm.logpdf(3, 0, 8)
+    result = host.api.evidence(model, draws=rows, tolerance=0.03)
+    assert result.log_evidence == pytest.approx(truth, abs=0.05)
+
+
 @pytest.mark.parametrize("stop", [KeyboardInterrupt, OSError])
 def test_a_run_resumes_from_its_checkpoint(pyro_host, tmp_path, stop):
     seen, path, whole = [], tmp_path / "run.sqlite", alone(pyro_host)
@@ -99,9 +114,9 @@ def test_a_run_resumes_from_its_checkpoint(pyro_host, tmp_path, stop):
         run(pyro_host, function, whole.evaluations // 2, vectorized=True, checkpoint=path)
     again = run(pyro_host, function, math.inf, vectorized=True, checkpoint=path)
     assert (again.log_evidence, again.evaluations) == (whole.log_evidence, whole.evaluations)
-    assert len(seen) <= whole.evaluations + 1  # one is evaluated again, as a check
+    assert len(seen) <= whole.evaluations + 4  # a few are evaluated again, as a check
     with pytest.raises(ValueError, match="has changed"):
-        run(pyro_host, two_modes, 7.0, checkpoint=path)
+        run(pyro_host, lambda x: two_modes(x) + 1e-3, checkpoint=path)
 
 
 def test_a_checkpoint_keeps_gradients_and_spares_other_files(host, tmp_path):

@@ -66,7 +66,9 @@ class Search:
         self._rng, self._tell = (rng := Stream.ADAPTATION.of(seed)), tell
         self._reserve = int((1 - aim.share) * problem.budget)
         direct = 2 * _FEWEST_DRAWS if aim.is_frugal else MOST_DRAWS
-        self._first, self.start_support, population = first_draws(problem, direct, rng, tell)
+        self._first, self.start_support, population = first_draws(
+            problem, direct, rng, tell, checks_gradient=True
+        )
         sample = joined(problem.layout, [self._first], rng)
         self.support = self._centred = SupportTransform.fitted(problem.layout.constraints, sample)
         self._iterates: list[Iterate] = []
@@ -74,7 +76,7 @@ class Search:
         self.guard = problem.start  # a wide density over every known mode
         self.is_complete = True  # whether the budget has allowed a fair search for modes
         self.tempered = -math.inf  # tempering's own log evidence
-        self._clusters, self._is_direct = 1, population is None
+        self._fits, self._clusters, self._is_direct = 0, 1, population is None
         self._has_scouted = self._is_direct
         if population is None:
             return
@@ -84,7 +86,9 @@ class Search:
         if problem.draws is None and len(population.labels) >= self.support.dim**2:
             self.tempered = population.log_evidence
         report = Report(f"{count} Gaussian{'s' * (count > 1)}")
-        self._try(Candidate(population.mixture(), report), _FEWEST_DRAWS)
+        self._try(
+            Candidate(population.mixture(), report), min(3 * len(population.labels), _FEWEST_DRAWS)
+        )
 
     @property
     def best(self) -> Iterate:
@@ -157,7 +161,8 @@ class Search:
             if done and self._left < min(_FEWEST_DRAWS, self.problem.budget // 10):
                 return
             # The first fit's draws are the first to show what it missed.
-            if before > enough and (is_frugal or done > 1):
+            is_plain = self.support.dim > _WIDE or (self._clusters == 1 and not self._is_direct)
+            if before > enough and (is_frugal or is_plain or self._fits > 1):
                 return
             self._tell(80 - 50 * 0.8**done, f"fit {done + 1}")
             if (candidate := make()) is None:
@@ -214,7 +219,8 @@ class Search:
         if done and self.quality < (_ROUGH if done > 1 else POOR / 2):
             budget = min(self._left // 6, _CHAINS_A_COLUMN * self.support.dim)
             self._keep(run_chains(evaluator, layout, self._sample(), budget, self._rng))
-        most = _FIRST_ROWS if done < 3 or self._aim.is_frugal else _MAX_ROWS
+        self._fits += 1
+        most = _FIRST_ROWS if self._fits < 3 or self._aim.is_frugal else _MAX_ROWS
         # The mass that margins leave is itself an estimate.
         recipe = recipe._replace(has_margins=self._aim.log_z_se >= LOG_Z_SE / 2)
         fitter = partial(

@@ -20,7 +20,7 @@ from fboost.core import (
 )
 from fboost.data.cleaning import as_sample
 from fboost.densities.density import draw, log_prob
-from fboost.inference.particles import TemperingPath
+from fboost.inference.particles import TemperingPath, standard_draws
 from fboost.inference.problems import Problem, start_support
 from fboost.inference.smc import Population
 from fboost.models.evaluator import Evaluator
@@ -32,6 +32,7 @@ _A_COLUMN, _USUAL, _MOST = 32, 384, 1024  # particles, and their usual range
 _BUDGET_A_PARTICLE, _FEWEST = 80, 128
 _TEMPERING_SHARE = 0.5  # of the budget, at the most
 _DIRECT = 0.05  # the effective share of a start's draws, past which it needs no tempering
+_CHECKED = 32  # rows, at which the gradient is checked
 _WORTH = 0.4  # of a particle, in independent draws
 _GIVEN_ROWS, _GIVEN_SHARE = 4096, 0.1  # of the user's draws that are evaluated, and of the budget
 
@@ -62,9 +63,13 @@ class FirstDraws(NamedTuple):
     population: Population | None  # None if the start's own draws would do
 
 
-def first_draws(problem: Problem, direct: int, rng: Rng, tell: Progress) -> FirstDraws:
+def first_draws(
+    problem: Problem, direct: int, rng: Rng, tell: Progress, checks_gradient: bool = False
+) -> FirstDraws:
     """Tempered particles or, if the start is near enough, up to `direct` of its own draws."""
     evaluator, support = problem.evaluator, start_support(problem.layout, problem.start, rng)
+    if checks_gradient:
+        evaluator.check_gradient(support, standard_draws(support, problem.start, _CHECKED, rng))
     if given := problem.draws:
         count = evaluator.whole_batches(int(min(_GIVEN_ROWS, _GIVEN_SHARE * problem.budget)))
         rows = given.rows[given.draw(min(count, len(given)), rng)]

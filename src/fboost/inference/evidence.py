@@ -20,7 +20,8 @@ _Z_SHARE = 0.4  # of the tolerance, that the error of a proposal's own Z may be
 _PATCH_SHARE, _GUARD_SHARE = 0.05, 0.01
 _MAX_ESS = 10_000  # that is asked for besides the standard error, so that `resample` is of use
 _FIRST_DRAWS, _GROWTH = 4096, 0.6  # and the most that are added at once, as a share
-_CHAINS, _MOST_CHAINS = 2400, 100_000  # evaluations for a perfect proposal, and at the most
+# Evaluations for the chains: over the square of a proposal's quality, at the least, and at the most.
+_CHAINS, _FEWEST_CHAINS, _MOST_CHAINS = 1800, 2400, 100_000
 _RETRIES = 3
 _TEMPERING_LEAD = 3.0  # nats: an unbiased estimate is so high at most one time in twenty
 _REMEDY = "Raise max_evaluations, reparameterise the model, or pass MCMC draws as draws=."
@@ -31,6 +32,7 @@ def run_evidence(
 ) -> ImportanceResult:
     evaluator, rng = problem.evaluator, Stream.EVIDENCE.of(seed)
     aim = _AIM._replace(log_z_se=_Z_SHARE * min(tolerance, _MAX_ESS**-0.5))
+    evaluator.economise()
     with counting(evaluator, progress) as tell:
         search = Search(problem, aim, read_options(evaluator.host), seed, tell)
         for retries in range(_RETRIES, -1, -1):
@@ -60,8 +62,8 @@ def _first_weighing(search: Search, tolerance: float, rng: Rng) -> tuple[Weighin
     count = max(_FIRST_DRAWS, int(0.5 * _wanted_ess(tolerance) / max(best.quality, POOR)))
     weighing.extend(problem.evaluator.whole_batches(min(count, problem.left // 2)))
     share = max(weighing.weights().ess, 1) / len(weighing.log_weights)
-    budget = min(_CHAINS / (share * max(best.quality, POOR)), _MOST_CHAINS, problem.left // 2)
-    return weighing, weighing.consult_chains(int(budget))
+    wanted = np.clip(_CHAINS / (share * max(best.quality, POOR)), _FEWEST_CHAINS, _MOST_CHAINS)
+    return weighing, weighing.consult_chains(min(int(wanted), problem.left // 2))
 
 
 def _weigh(weighing: Weighing, problem: Problem, tolerance: float, may_retry: bool) -> bool:

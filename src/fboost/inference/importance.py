@@ -23,7 +23,7 @@ from fboost.inference.problems import start_support
 from fboost.inference.results import MAX_MISSED, ImportanceResult, Weighing, reach, warned
 from fboost.inference.scouts import Modes, Scouts
 from fboost.models.draws import model_layout
-from fboost.models.evaluator import SMALL_BATCH, Evaluator, counting
+from fboost.models.evaluator import Evaluator, counting
 from fboost.models.requirements import require_measure, require_shapes
 from fboost.models.structure import Structure, read_structure
 from fboost.models.targets import (
@@ -67,7 +67,7 @@ def run_importance(
         if all(facts.proper for facts in found.latents.values()):
             prior = ExternalDensity.of(ModelPrior(model, layout, found))
     evaluator, proposal = (
-        Evaluator(model.host, target, _MOST_CHECK, checkpoint, SMALL_BATCH),
+        Evaluator(model.host, target, _MOST_CHECK, checkpoint),
         fit.density,
     )
     budget, may_hide_modes = (
@@ -83,6 +83,7 @@ def run_importance(
         weighing = Weighing(evaluator, layout, proposal, fit.report.log_z_se, rng)
         weighing.extend(count)
         tell(60, "second opinions")
+        evaluator.economise()
         if not (faults := weighing.faults()):
             weighing.consult_chains(budget)
             faults = weighing.faults()

@@ -19,7 +19,7 @@ from fboost.densities.transformed import Constrained
 from fboost.fits.fit import sample_of
 from fboost.fits.wrapping import truncate, wrap
 from fboost.models.draws import model_layout, select_sites
-from fboost.models.evaluator import SMALL_BATCH, Evaluator
+from fboost.models.evaluator import Evaluator
 from fboost.models.structure import Structure, read_structure
 from fboost.models.targets import (
     ModelPrior,
@@ -63,7 +63,7 @@ class Problem(NamedTuple):
         return cls(
             layout,
             start,
-            Evaluator(host, target, int(budget), checkpoint, SMALL_BATCH),
+            Evaluator(host, target, int(budget), checkpoint),
             int(budget),
         )
 

@@ -1,6 +1,7 @@
 """A file of evaluations. A seed asks for the same points again, so a run resumes by reading."""
 
 import hashlib
+import math
 import os
 import sqlite3
 from collections.abc import Callable
@@ -11,12 +12,12 @@ import numpy as np
 from fboost.core import Array
 
 _TABLE = "CREATE TABLE IF NOT EXISTS evaluations (point BLOB PRIMARY KEY, result BLOB)"
-_ROUNDING = 1e-5  # of a value, which another machine's float32 may change
+_ROUNDING = 3e-5  # of a value, which another machine's float32 may change
 
 
 class Checkpoint:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._path, self._is_checked = os.path.abspath(path), False
+        self._path, self._checked = os.path.abspath(path), math.inf
         try:
             with closing(sqlite3.connect(self._path)) as file:
                 file.execute(_TABLE)
@@ -40,14 +41,15 @@ class Checkpoint:
         return np.stack([found[at] for at in range(len(keys))])
 
     def _check(self, found: dict[int, Array], compute: Callable[[Array], Array]) -> None:
-        """Once, that the file is of this very log-density."""
-        finite = [at for at, result in found.items() if np.isfinite(result[0])]
-        if self._is_checked or not finite:
+        """That the file is of this very log-density: at its first value, and at each far smaller
+        one, whose rounding hides less."""
+        sizes = {at: max(abs(one[0]), 1) for at, one in found.items() if np.isfinite(one[0])}
+        if not sizes or not sizes[at := min(sizes, key=sizes.__getitem__)] < self._checked / 10:
             return
-        then, now = found[finite[0]][0], compute(np.array(finite[:1]))[0, 0]
-        if not np.isclose(then, now, rtol=_ROUNDING, atol=_ROUNDING):
+        then, now = found[at][0], compute(np.array([at]))[0, 0]
+        if not abs(then - now) <= _ROUNDING * sizes[at]:
             raise ValueError(
                 f"{self._path} has the log-density {then:.8g} where it is now {now:.8g}, so the "
                 "model or its data has changed. Name another checkpoint."
             )
-        self._is_checked = True
+        self._checked = sizes[at]

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from fboost.core import NUMPY, Array, Host, Progress, progress_bar
+from fboost.core import NUMPY, Array, Host, Progress, fixed_stream, progress_bar
 from fboost.models.checkpoint import Checkpoint
 from fboost.models.targets import Target, without_sentinels
 from fboost.transforms.support import SupportTransform
 
-# A compiler sees one shape. The smaller suits the few rows of the last scouts.
-_BATCH, SMALL_BATCH = 256, 64
+_BATCH, _SMALL_BATCH = 256, 64  # since a compiler should see one shape
+_STEP, _ROUNDING = 1e-3, 1e-5  # of a difference, in standard units; and of a value in float32
+_MANY = 32_768  # rows, which repay compiling a second and larger one
 _FEWEST_BATCHES = 32  # in a budget, so that little of it goes on padding
 _POOLED, _SECONDS = 256, 5.0  # a black box's first chunk under a pool; chunks double until so slow
 
@@ -33,9 +34,8 @@ class Evaluator:
         target: Target,
         budget: int,
         checkpoint: str | os.PathLike[str] | None = None,
-        batch: int = _BATCH,
     ) -> None:
-        self.host, self._target, self.count, self.batch = host, target, 0, batch
+        self.host, self._target, self.count, self.batch = host, target, 0, _BATCH
         self.limit_batch(budget)
         self.on_progress: Callable[[], None] = lambda: None
         self.no_gradient = "it is a black box" if target.black_box else ""  # why, once known
@@ -55,6 +55,10 @@ class Evaluator:
 
     def limit_batch(self, budget: int) -> None:
         self.batch = max(1, min(self._target.batch, self.batch, budget // _FEWEST_BATCHES))
+
+    def economise(self) -> None:
+        """For when padding matters more than the time that each call takes."""
+        self.batch = min(self.batch, _SMALL_BATCH)
 
     def whole_batches(self, count: int) -> int:
         return count + -count % self.batch
@@ -88,6 +92,20 @@ class Evaluator:
         values, log_jacobian = unstandardised(rows)
         return self.values(values) + log_jacobian, np.full(rows.shape, np.nan)
 
+    def check_gradient(self, support: SupportTransform, rows: Array) -> None:
+        """Give it up if differences belie it, as when a likelihood has left the host's autodiff."""
+        if self.no_gradient:
+            return
+        steps = _STEP * fixed_stream().standard_normal(rows.shape)
+        values, gradients = self.with_gradient(support, np.vstack([rows, rows + steps]))
+        (before, after), slopes = NUMPY.halves(values), sum(NUMPY.halves(gradients)) / 2
+        with np.errstate(invalid="ignore"):
+            rises, promised = after - before, (slopes * steps).sum(1)
+            is_clear = np.isfinite(promised) & (np.abs(rises) > _ROUNDING * (1 + np.abs(before)))
+            is_wrong = is_clear & (np.abs(rises - promised) > np.abs(rises) / 2)
+        if is_wrong.sum() > max(is_clear.sum() / 2, len(rows) / 4):
+            self.no_gradient = "its gradient does not match its values"
+
     def _differentiated(self, placed: SupportTransform, rows: Array) -> Array:
         try:
             found = self.host.on_numpy(lambda some: self._both(some, placed), rows)
@@ -100,23 +118,25 @@ class Evaluator:
 
     def _in_chunks(self, compute: Callable, rows: Array, points: Callable) -> Array:
         """`points` gives what names each row in a checkpoint."""
-        is_padded = self.host.compiles and not self.is_black_box
+        is_padded, batch = self.host.compiles and not self.is_black_box, self.batch
+        if len(rows) >= _MANY and len(rows) % self._target.batch == 0:
+            batch = self._target.batch
 
         def whole(some: Array, chosen: Array | slice) -> Array:
             some = some[chosen]
-            padded = np.resize(some, (self.batch, some.shape[1])) if is_padded else some
+            padded = np.resize(some, (batch, some.shape[1])) if is_padded else some
             return compute(padded)[: len(some)]
 
         found, done = [], 0
         while done < len(rows):
             size = self._chunk if self.is_black_box else self._target.batch
-            some, start = rows[done : done + (self.batch if is_padded else size)], time.monotonic()
+            some, start = rows[done : done + (batch if is_padded else size)], time.monotonic()
             if self._checkpoint is None:
                 found.append(whole(some, slice(None)))
             else:
                 found.append(self._checkpoint.results(points(some), partial(whole, some)))
             done += len(some)
-            self.count += self.batch if is_padded else len(some)
+            self.count += batch if is_padded else len(some)
             if time.monotonic() - start < _SECONDS:
                 self._chunk = min(2 * self._chunk, self._target.batch)
             self.on_progress()

@@ -1,6 +1,6 @@
 """`evidence` on targets with known answers, and beside nautilus and pocoMC. One line a run.
 
-Usage: python evidence.py FILE [--targets NAME ...] [--methods numpyro black_box nautilus pocomc]
+Usage: python log_evidence.py FILE [--targets NAME ...] [--methods numpyro black_box nautilus ...]
 
 FILE defines TARGETS: by name, a function that makes an object with a NumPyro `model` and its
 `log_z`. The other methods also need its `dim`, a uniform prior's `box`, and `log_like(x, xp)`.
