@@ -93,6 +93,27 @@ def test_padding_is_counted(numpyro_host):
     assert len(seen) == result.evaluations
 
 
+def test_a_target_that_is_flat_on_a_sliver_of_the_prior(pyro_host):
+    host = pyro_host
+
+    def model():
+        x = host.ppl.sample("x", host.dist.Normal(0.0, 1.0).expand([6]).to_event(1))
+        host.ppl.factor("sorted", host.xp.where((x.diff() > 0).all(), 0.0, -math.inf))
+
+    assert_right(host.api.evidence(model, tolerance=0.03), -math.log(720), 0.03)
+
+
+def test_a_stuck_chain_is_not_fitted_as_a_spike():
+    from fboost.core import REAL, Layout, Site
+    from fboost.inference.draws import WeightedDraws, joined
+
+    rows = (rng := np.random.default_rng(0)).normal(size=(3000, 2))
+    rows[:300] = rows[0]
+    layout = Layout((Site("", (2,), (REAL, REAL)),))
+    sample = joined(layout, [WeightedDraws(rows, np.full(3000, 0.4))], rng)
+    assert sample.shares @ (sample.rows == rows[0]).all(1) < 0.005
+
+
 def test_a_finer_tolerance_is_met(pyro_host):
     host = pyro_host
 

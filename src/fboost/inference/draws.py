@@ -29,11 +29,10 @@ from fboost.transforms.support import SupportTransform
 
 MOST_DRAWS = 20_480  # for any one fit
 _A_COLUMN, _USUAL, _MOST = 32, 384, 1024  # particles, and their usual range
-_BUDGET_A_PARTICLE, _FEWEST = 80, 128
-_TEMPERING_SHARE = 0.5  # of the budget, at the most
+_A_PARTICLE, _FEWEST = 80, 128  # of the budget, and the fewest particles for a small one
 _DIRECT = 0.05  # the effective share of a start's draws, past which it needs no tempering
 _CHECKED = 32  # rows, at which the gradient is checked
-_WORTH = 0.4  # of a particle, in independent draws
+_WORTH, _MOST_WORTH = 0.4, 4.0  # in independent draws: of a particle, and of any one row
 _GIVEN_ROWS, _GIVEN_SHARE = 4096, 0.1  # of the user's draws that are evaluated, and of the budget
 
 
@@ -53,7 +52,10 @@ class WeightedDraws(NamedTuple):
 
 
 def joined(layout: Layout, parts: Sequence[WeightedDraws], rng: Rng) -> Sample:
+    """With the copies of a row made one. Those of a stuck chain would be fitted as a spike."""
     rows, weights = map(np.concatenate, zip(*parts, strict=True))
+    rows, copies = np.unique(rows, axis=0, return_inverse=True)
+    weights = np.minimum(np.bincount(copies.ravel(), weights), _MOST_WORTH)
     return as_sample(layout, rows, rng, weights / weights.max())
 
 
@@ -77,15 +79,12 @@ def first_draws(
         population = Population.at_target(evaluator, own, rows, rng)
         return FirstDraws(_particle_draws(population), support, population)
     most = np.clip(_A_COLUMN * support.dim, _USUAL, _MOST)
-    count = evaluator.whole_batches(
-        int(np.clip(problem.budget // _BUDGET_A_PARTICLE, _FEWEST, most))
-    )
-    path, budget = (
-        TemperingPath(evaluator, support, problem.start),
-        int(_TEMPERING_SHARE * problem.budget),
-    )
+    count = evaluator.whole_batches(int(np.clip(problem.budget // _A_PARTICLE, _FEWEST, most)))
+    path, budget = TemperingPath(evaluator, support, problem.start), problem.budget // 2
     population = Population.from_start(path, problem.start, count, budget // 2, rng)
-    if effective_size(relative_weights(population.particles.log_ratio)) > _DIRECT * count:
+    weights = relative_weights(population.particles.log_ratio)
+    tried = len(weights) / math.exp(population.log_evidence)  # with those that had no mass
+    if effective_size(weights) > _DIRECT * tried:
         rows = draw(problem.start, min(direct, problem.budget // 4), rng, float)
         log_weights = weighed(evaluator, support, rows)[0] - log_prob(problem.start, rows)
         usable = np.isfinite(log_weights)

@@ -20,7 +20,7 @@ _Z_SHARE = 0.4  # of the tolerance, that the error of a proposal's own Z may be
 _PATCH_SHARE, _GUARD_SHARE = 0.05, 0.01
 _MAX_ESS = 10_000  # that is asked for besides the standard error, so that `resample` is of use
 _FIRST_DRAWS, _GROWTH = 4096, 0.6  # and the most that are added at once, as a share
-# Evaluations for the chains: over the square of a proposal's quality, at the least, and at the most.
+# Evaluations for the chains: over the square of the quality, at the least, and at the most.
 _CHAINS, _FEWEST_CHAINS, _MOST_CHAINS = 1800, 2400, 100_000
 _RETRIES = 3
 _TEMPERING_LEAD = 3.0  # nats: an unbiased estimate is so high at most one time in twenty

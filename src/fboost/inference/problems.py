@@ -60,12 +60,7 @@ class Problem(NamedTuple):
     ) -> "Problem":
         if not _MIN_BUDGET <= budget < np.inf:
             raise ValueError(f"max_evaluations must be at least {_MIN_BUDGET:,}, not {budget}.")
-        return cls(
-            layout,
-            start,
-            Evaluator(host, target, int(budget), checkpoint),
-            int(budget),
-        )
+        return cls(layout, start, Evaluator(host, target, int(budget), checkpoint), int(budget))
 
     @property
     def left(self) -> int:

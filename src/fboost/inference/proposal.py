@@ -1,4 +1,4 @@
-"""The best candidate of a search, defended so that no weight is huge."""
+"""`fit_target`: the best candidate of a search, defended so that no weight is huge."""
 
 import warnings
 from dataclasses import replace
@@ -56,13 +56,9 @@ def fit_proposal(problem: Problem, options: Options, seed: int, progress: bool |
     fit = Fit.of(layout, search.support, fresh, best.candidate.density, report)
     fit = replace(fit, needs_float64=beyond_float32(layout, fresh), absorbed=problem.absorbed)
     start = search.start_support
-    student = StudentT.from_parameters(
-        np.zeros(start.dim), np.where(start.heavy, 1.0, 1.2), start.heavy
-    )
-    parts, shares = (
-        [patch(search, rng), Constrained(start, student)],
-        (_PATCH_WEIGHT, DEFENSIVE_WEIGHT),
-    )
+    widths = np.where(start.heavy, 1.0, 1.2)
+    tails = Constrained(start, StudentT.from_parameters(0 * widths, widths, start.heavy))
+    parts, shares = [patch(search, rng), tails], (_PATCH_WEIGHT, DEFENSIVE_WEIGHT)
     note = f"{sum(shares):.0%} of the mass is defensive, wider than the target"
     return scored(fit.mixed_with(parts, shares, note), fresh)
 
