@@ -93,6 +93,7 @@ def test_padding_is_counted(numpyro_host):
     assert len(seen) == result.evaluations
 
 
+@pytest.mark.slow
 def test_a_target_that_is_flat_on_a_sliver_of_the_prior(pyro_host):
     host = pyro_host
 

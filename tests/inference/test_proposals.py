@@ -140,6 +140,7 @@ def test_fit_target_weighs_separate_modes(host):
     np.testing.assert_allclose(near.mean(0), weights, atol=0.03)
 
 
+@pytest.mark.slow
 def test_fit_target_covers_the_neck_of_a_funnel(host):
     from proposals import models
 
@@ -159,6 +160,7 @@ def test_a_target_that_few_of_the_priors_draws_reach(host):
     assert result.log_evidence == pytest.approx(stats.norm.logsf(3.2), abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "resolved"), [(0.1, False), (0.5, True)])
 def test_mass_too_near_a_bound_for_the_float_type_is_flagged(host, recwarn, size, resolved):
     def model():
@@ -170,6 +172,7 @@ def test_mass_too_near_a_bound_for_the_float_type_is_flagged(host, recwarn, size
     assert ("nearer to a bound" in result.warning) != resolved
 
 
+@pytest.mark.slow
 def test_an_lkj_prior_defends_without_bias(host):
     def model():
         host.ppl.sample("factor", host.dist.LKJCholesky(4, 2.0))
@@ -194,6 +197,7 @@ def test_the_budget_is_kept(pyro_host):
     np.testing.assert_allclose(np.median(draws(host, q, 4000), axis=0), 2, atol=0.15)
 
 
+@pytest.mark.slow
 def test_a_pyro_model_that_does_not_broadcast(pyro_host):
     host = pyro_host
 

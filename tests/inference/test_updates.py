@@ -16,6 +16,7 @@ def gaussian_fit(host, mean, covariance, names):
     return host.Boosted.fit(dict(zip(names, rows.T, strict=True)), log_density=law.log_prob)
 
 
+@pytest.mark.slow
 def test_counts_that_conflict_end_at_the_conjugate_answer(host):
     rates = np.random.default_rng(0).exponential(10, 1000)
     q = host.Boosted.fit(
