@@ -50,6 +50,7 @@ def numpyro(target, seed, **options):
 
 
 def pyro(target, seed, **options):
+    """For a `log_like` that keeps to operations which torch shares with NumPy."""
     import pyro
     import torch
 
