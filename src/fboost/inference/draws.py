@@ -105,4 +105,6 @@ def weighed(
     with np.errstate(all="ignore"):
         standard, log_jacobian = support.forward(NUMPY, rows)
         found = Teacher(evaluator, support, len(rows))(np.clip(standard, -FAR, FAR))
-    return found.values + log_jacobian, found
+        # The target was evaluated at the nearest row in the support, which may be far likelier.
+        has_underflowed = ((rows == 0) & (support.inverse_rows(NUMPY, standard) != 0)).any(1)
+    return np.where(has_underflowed, -np.inf, found.values + log_jacobian), found
