@@ -55,9 +55,36 @@ def test_draws_of_one_mode_lead_to_the_others_or_to_a_warning(pyro_host):
     model, centres, truth = modes(host := pyro_host, (0.3,) * 4, 6)
     draws = {"x": np.random.default_rng(0).normal(centres[1], 0.3, (1000, 6))}
     assert_right(host.api.evidence(model, draws=draws, tolerance=0.02), truth, 0.02)
-    with pytest.warns(RuntimeWarning, match="modes that the proposal lacks"):
+    with pytest.warns(RuntimeWarning, match="modes that q lacks"):
         result = host.api.importance_sample(model, host.Boosted.fit(draws), 2000)
     assert result.log_evidence == pytest.approx(truth + math.log(0.3), abs=0.05)
+
+
+def test_a_search_for_modes_that_is_cut_short_is_not_reliable(pyro_host, monkeypatch):
+    model, centres, _ = modes(host := pyro_host, (0.3,) * 4, 6)
+    q = host.Boosted.fit({"x": np.random.default_rng(0).normal(centres[1], 0.3, (1000, 6))})
+    monkeypatch.setattr("fboost.inference.importance._SCOUTING", 500)
+    with pytest.warns(RuntimeWarning, match="could not rule out other modes"):
+        assert not host.api.importance_sample(model, q, 2000).reliable
+
+
+def test_a_prior_without_a_sampler_needs_only_defensive_zero(pyro_host):
+    host = pyro_host
+
+    class Undrawn(host.dist.Normal):
+        def sample(self, sample_shape=()):
+            raise NotImplementedError
+
+    def model():
+        host.ppl.sample(
+            "y", host.dist.Normal(host.ppl.sample("x", Undrawn(0.0, 1.0)), 1.0), obs=host.array(0)
+        )
+
+    q = host.Boosted.fit({"x": np.random.default_rng(0).normal(0, 0.8, 1000)})
+    with pytest.raises(ValueError, match="defensive=0"):
+        host.api.importance_sample(model, q, 5000)
+    result = host.api.importance_sample(model, q, 5000, defensive=0)
+    assert_right(result, stats.norm.logpdf(0, 0, 2**0.5))
 
 
 def test_chains_find_a_tail_that_even_weights_hide(pyro_host):

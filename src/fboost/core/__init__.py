@@ -68,6 +68,8 @@ from fboost.core.sample import (
     largest_power,
     relative_weights,
     resample,
+    truncated_weights,
 )
 from fboost.core.stepwise import least_squares, select_terms
 from fboost.core.streams import Rng, Stream, fixed_stream
+from fboost.core.words import counted

@@ -140,6 +140,12 @@ def relative_weights(log_weights: Array) -> Array:
     return np.exp(log_weights - log_weights.max(), dtype=float)
 
 
+def truncated_weights(log_weights: Array) -> Array:
+    """Cut off at their mean times the root of their number (Ionides 2008)."""
+    weights = relative_weights(log_weights)
+    return np.minimum(weights, weights.mean() * len(weights) ** 0.5)
+
+
 def largest_power(log_weights: Array, wanted_size: float, at_most: float = 1.0) -> float:
     """The largest power of the weights that leaves them this effective size."""
     finite = log_weights[np.isfinite(log_weights)]

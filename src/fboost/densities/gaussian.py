@@ -1,5 +1,6 @@
 """Gaussians and their mixtures."""
 
+import math
 from dataclasses import replace
 from typing import Any, Self
 
@@ -10,6 +11,11 @@ from fboost.densities.density import LOG_SQRT_2PI, Density, categorical
 from fboost.densities.student import Contamination, noise
 
 _WIDE = 16  # columns, from which one product with every root is faster than a copy of each row's
+
+
+def widening(spreads: float, dim: int) -> float:
+    """The factor of a covariance that moves the squared radius out by so many of its own sd."""
+    return 1 + spreads * math.sqrt(2 / dim)
 
 
 class _Elliptical(Density):
@@ -94,18 +100,19 @@ class GaussianMixture(_Elliptical):
     def dim(self) -> int:
         return self.means.shape[1]
 
-    def log_prob(self, ops: ArrayOps, rows: Array) -> Array:
+    def log_terms(self, ops: ArrayOps, rows: Array) -> Array:
+        """(k, n): each component's density times its weight."""
         size, dim = self.means.shape
+        white = ops.affine(self.whiteners, rows.T, self.offsets)
+        squares = ops.sum_squares(white.reshape(dim, size, rows.shape[0]))
+        if self.tails is None:
+            return self.log_peaks - squares
+        return self.log_peaks + self.tails.log_kernel(ops, squares)
 
-        def evaluate(chunk: Array) -> Array:
-            white = ops.affine(self.whiteners, chunk.T, self.offsets)
-            white = white.reshape(dim, size, chunk.shape[0])
-            squares = ops.sum_squares(white)
-            if self.tails is None:
-                return ops.logsumexp(self.log_peaks - squares)
-            return ops.logsumexp(self.log_peaks + self.tails.log_kernel(ops, squares))
-
-        return ops.map_rows(evaluate, rows, rows_in_cache(size * dim))
+    def log_prob(self, ops: ArrayOps, rows: Array) -> Array:
+        # Wide whiteners leave the cache themselves, and are then best read seldom.
+        chunk = max(rows_in_cache(self.whiteners.shape[0]), 2 * self.dim)
+        return ops.map_rows(lambda some: ops.logsumexp(self.log_terms(ops, some)), rows, chunk)
 
     def sample(self, ops: ArrayOps, key: Key, count: int) -> Array:
         choice_key, noise_key = ops.split(key, 2)

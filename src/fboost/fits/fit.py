@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fboost.core import NUMPY, Array, Layout, Record, Rng, Sample, fixed_stream, resample
+from fboost.core import NUMPY, Array, Layout, Record, Rng, Sample, counted, fixed_stream, resample
 from fboost.data.cleaning import as_sample
 from fboost.densities.boosted import FactoredDensity
 from fboost.densities.density import Density, draw
@@ -84,7 +84,7 @@ class Fit(Record):
     def mixed_with(self, parts: Sequence[Density], shares: Sequence[float], note: str) -> Self:
         """A mixture is no product of factors, so it is its own base, and has no rounds."""
         old, count = self.report, len(self.report.rounds)
-        name = old.base + f", boosted for {count} round{'s' * (count > 1)}" * bool(count)
+        name = old.base + f", boosted for {counted(count, 'round')}" * bool(count)
         kept = "stopped", "log_z_se", "acceptance_rate", "model_evaluations", "excess_mass"
         report = Report(name, notes=(*old.notes, note), **{key: getattr(old, key) for key in kept})
         density = blend([self.density, *parts], [1 - sum(shares), *shares])

@@ -13,7 +13,7 @@ import numpy as np
 
 from fboost.boosting.ceiling import LOG_Z_SE
 from fboost.boosting.options import Options
-from fboost.core import Array, Progress, Sample, Stream, resample
+from fboost.core import Array, Progress, Sample, Stream, counted, resample
 from fboost.densities.mixture import blend
 from fboost.fits.bases import AUTO, QUICK, BaseRecipe
 from fboost.fits.fitter import Fitter
@@ -73,6 +73,7 @@ class Search:
         self.support = self._centred = SupportTransform.fitted(problem.layout.constraints, sample)
         self._iterates: list[Iterate] = []
         self._visits: list[WeightedDraws] = []
+        self._given: list[tuple[Evaluations, Array]] = []  # the user's draws, and their weights
         self.guard = problem.start  # a wide density over every known mode
         self.is_complete = True  # whether the budget has allowed a fair search for modes
         self.tempered = -math.inf  # tempering's own log evidence
@@ -82,13 +83,15 @@ class Search:
             return
         self.guard, self.is_complete = population.mixture(evened=True), not population.is_hurried
         self._clusters = count = len(population.clusters.counts)
+        if problem.draws is not None:
+            self.support = self._centred = population.path.support
+            found = Evaluations(population.particles.rows, *population.particles.tempered(1.0))
+            self._given = [(found, self._first.weights)]
         # With fewer particles the Gaussians memorise them, and the estimate runs high.
         if problem.draws is None and len(population.labels) >= self.support.dim**2:
             self.tempered = population.log_evidence
-        report = Report(f"{count} Gaussian{'s' * (count > 1)}")
-        self._try(
-            Candidate(population.mixture(), report), min(3 * len(population.labels), _FEWEST_DRAWS)
-        )
+        first = Candidate(population.mixture(), Report(counted(count, "Gaussian")))
+        self._try(first, min(3 * len(population.labels), _FEWEST_DRAWS))
 
     @property
     def best(self) -> Iterate:
@@ -139,10 +142,8 @@ class Search:
             self._improve(_CYCLES, POOR if self._clusters < 2 else aim.passable, self._clustered)
         if self.support.dim > 1 and not self.problem.evaluator.no_gradient:
             self._improve(1, aim.passable if is_wide else POOR / 5, self._sliced)
-        quick, cycles = (
-            partial(self._fitted, QUICK, options._replace(rounds=0)),
-            _CYCLES if aim.is_frugal else 1,
-        )
+        quick = partial(self._fitted, QUICK, options._replace(rounds=0))
+        cycles = _CYCLES if aim.is_frugal else 1
         for _ in range(cycles):
             self._improve(
                 _MAX_QUICK_FITS // cycles, POOR if is_wide and aim.is_frugal else aim.enough, quick
@@ -175,10 +176,8 @@ class Search:
     def _try(self, candidate: Candidate, least: int, most: int = 0) -> None:
         problem = self.problem
         allowed = min(max(self._left // 2, problem.budget // 10), problem.left)
-        wide, counts = (
-            blend([self.guard, problem.start], [4, 1]),
-            (min(least, allowed), min(most, allowed)),
-        )
+        wide = blend([self.guard, problem.start], [4, 1])
+        counts = min(least, allowed), min(most, allowed)
         self._iterates.append(
             try_out(candidate, wide, problem.evaluator, self.support, counts, self._rng)
         )
@@ -199,6 +198,7 @@ class Search:
         share = math.exp(known.log_masses[0] - known.log_mass)
         self._first = self._first._replace(weights=self._first.weights * share / 2)
         self._iterates, self._visits = [], []
+        self._given = [(some, weights * share / 2) for some, weights in self._given]
         report = Report(f"{old.base}, and {found} at other modes", log_z_se=old.log_z_se)
         self._try(Candidate(known.mixture(), report), _FEWEST_DRAWS)
         return True
@@ -230,8 +230,9 @@ class Search:
 
     def _lessons(self) -> tuple[Evaluations, Array]:
         """Every weighted draw so far, with its gradient."""
-        weights = np.concatenate([one.draws.weights for one in self._iterates])
-        return pooled(one.evaluations for one in self._iterates), weights
+        parts = self._given + [(one.evaluations, one.draws.weights) for one in self._iterates]
+        found, weights = zip(*parts, strict=True)
+        return pooled(found), np.concatenate(weights)
 
     def _clustered(self) -> Candidate | None:
         return from_clusters(self.support, *self._lessons(), self._rng) if self._iterates else None

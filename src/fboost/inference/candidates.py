@@ -1,21 +1,21 @@
 """The ways to make a proposal from weighted draws: from the rows, or from their gradients too."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from fboost.core import NUMPY, Array, Rng, Sample, to_float32
+from fboost.core import NUMPY, Array, Rng, Sample, counted, to_float32
 from fboost.densities.density import Density, log_prob
-from fboost.densities.gaussian import GaussianMixture
+from fboost.densities.gaussian import GaussianMixture, widening
 from fboost.densities.local_scales import ScaledSurrogate
 from fboost.densities.surrogate import Surrogate
 from fboost.densities.transformed import Constrained, Standardised
 from fboost.fits.fitter import HELD_OUT_PARTS, Fitter
 from fboost.fits.report import Report
-from fboost.inference.clusters import cluster_gaussians, grouped, log_terms
+from fboost.inference.clusters import cluster_gaussians, grouped
 from fboost.teaching.assembly import LEARNED
 from fboost.teaching.fitter import MAX_TAUGHT
 from fboost.teaching.lessons import STEPS, WIDTH
@@ -65,9 +65,9 @@ def _resampled(found: Evaluations, weights: Array, rng: Rng) -> tuple[Evaluation
 
 
 def _mixture(support: SupportTransform, mixture: GaussianMixture) -> Candidate:
-    count, wider = len(mixture.means), mixture.widened(1 + _WIDENING * math.sqrt(2 / mixture.dim))
-    name = f"{count} Gaussian{'s' * (count > 1)}, from gradients"
-    return Candidate(Constrained(support, to_float32(wider)), Report(name))
+    wider = to_float32(mixture.widened(widening(_WIDENING, mixture.dim)))
+    name = f"{counted(len(mixture.means), 'Gaussian')}, from gradients"
+    return Candidate(Constrained(support, wider), Report(name))
 
 
 def from_clusters(
@@ -79,7 +79,9 @@ def from_clusters(
     rough = cluster_gaussians(
         sample.rows[chosen], some.gradients[chosen], np.zeros(len(chosen)), labels
     )
-    labels = np.unique(log_terms(rough, sample.rows).argmax(0), return_inverse=True)[1]
+    labels = np.unique(
+        rough.density().log_terms(NUMPY, sample.rows).argmax(0), return_inverse=True
+    )[1]
     given = sample.rows, some.gradients.astype(float), np.log(sample.weights)
     # Gradients mislead where clusters are only the pieces of one mode.
     options = [cluster_gaussians(*given, one).density() for one in (0 * labels, labels)]
@@ -99,12 +101,8 @@ def from_slices(teacher: Teacher, found: Evaluations, weights: Array, rng: Rng) 
     if teacher.budget < 16 * count or sample.effective_size < 2 * sample.dim:
         return None
 
-    def evaluate(rows: Array) -> tuple[Array, Array]:
-        if teacher.spent + count > teacher.budget:
-            return np.full(len(rows), np.nan), rows
-        return teacher(rows)[1:]
-
     walk = Walk(sample, some.gradients)
+    evaluate = partial(teacher.within, teacher.budget)
     return _mixture(teacher.support, walk.mixture(walk.slices(evaluate, count, rng)))
 
 

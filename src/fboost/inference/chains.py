@@ -14,10 +14,9 @@ from fboost.teaching.teacher import Evaluations
 from fboost.transforms.support import SupportTransform
 
 _CHAINS, _A_COLUMN, _FEWEST = 256, 5, 64
-_COST, _KEPT_SHARE = (
-    7,
-    0.6,
-)  # evaluations of a chain in a round; and the last rounds, which are used
+_LEAST_BUDGET = 2400
+_COST = 7  # evaluations of a chain in a round
+_KEPT_SHARE = 0.6  # of the rounds, which are the last
 _MAX_ROUNDS, _ROUNDS_APART = 40, 3  # and those between visits that are about independent
 
 
@@ -25,6 +24,11 @@ class Visits(NamedTuple):
     draws: WeightedDraws
     log_target: Array
     support: SupportTransform  # in which the chains ran
+
+
+def least_budget(layout: Layout) -> int:
+    """For a second opinion: a few rounds or, in many columns, one."""
+    return max(_LEAST_BUDGET, (_COST + 2) * (layout.size + _FEWEST))
 
 
 def run_chains(
@@ -35,10 +39,8 @@ def run_chains(
     count = min(wanted, budget // (_COST + 2)) // evaluator.batch * evaluator.batch
     if min(count, 2 * sample.effective_size) < max(_FEWEST, layout.size):
         return None
-    rows, support = (
-        sample.rows[sample.draw(count, rng)],
-        SupportTransform.fitted(layout.constraints, sample),
-    )
+    rows = sample.rows[sample.draw(count, rng)]
+    support = SupportTransform.fitted(layout.constraints, sample)
     chains = Population.at_target(evaluator, support, rows, rng)
     first = chains.particles
     if warps := centring(support, Evaluations(first.rows, *first.tempered(1.0))):

@@ -6,7 +6,16 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from fboost.core import JITTER, NEGLIGIBLE, Array, Rng, Sample, effective_size
+from fboost.core import (
+    JITTER,
+    NEGLIGIBLE,
+    NUMPY,
+    Array,
+    Rng,
+    Sample,
+    effective_size,
+    truncated_weights,
+)
 from fboost.teaching.gaussian import geometric_mean, matrix_power
 from fboost.training.em import Components, MixtureFitter, join
 
@@ -29,7 +38,7 @@ def relabel(rows: Array, labels: Array, rng: Rng) -> Array:
     start = join(*(Components.of(sample[labels == label]) for label in np.unique(labels)))
     start = start._replace(covariances=start.covariances + blur)
     found = MixtureFitter(sample).regrow(start, rng, dim)
-    return np.unique(log_terms(found, rows).argmax(0), return_inverse=True)[1]
+    return np.unique(found.density().log_terms(NUMPY, rows).argmax(0), return_inverse=True)[1]
 
 
 def grouped(rows: Array, rng: Rng) -> Array:
@@ -40,13 +49,6 @@ def grouped(rows: Array, rng: Rng) -> Array:
         if labels.max() <= before:
             break
     return labels
-
-
-def log_terms(components: Components, rows: Array) -> Array:
-    """(k, n): each component's density times its share."""
-    mixture = components.density()
-    white = (mixture.whiteners @ rows.T + mixture.offsets).reshape(rows.shape[1], -1, len(rows))
-    return mixture.log_peaks - (white * white).sum(0)
 
 
 def cluster_gaussians(
@@ -65,8 +67,7 @@ def _moments(
     rows: Array, gradients: Array, log_weights: Array, usual: Array
 ) -> tuple[Array, Array]:
     """`usual` is each column's spread within a cluster, toward which a small one leans."""
-    dim, weights = rows.shape[1], np.exp(log_weights - log_weights.max())
-    weights = np.minimum(weights, weights.mean() * math.sqrt(len(weights))) + NEGLIGIBLE
+    dim, weights = rows.shape[1], truncated_weights(log_weights) + NEGLIGIBLE
     size = min(effective_size(weights), len(np.unique(rows[:, 0])))
     mean, scatter = Sample.independent(rows, weights).moments()
     scatter += np.diag(usual**2) / (1 + size) ** _TRUST

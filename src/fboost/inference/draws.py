@@ -17,6 +17,7 @@ from fboost.core import (
     effective_size,
     largest_power,
     relative_weights,
+    truncated_weights,
 )
 from fboost.data.cleaning import as_sample
 from fboost.densities.density import draw, log_prob
@@ -43,8 +44,7 @@ class WeightedDraws(NamedTuple):
     @classmethod
     def of(cls, rows: Array, log_weights: Array, least: float = 0.0) -> "WeightedDraws":
         """With weights that are flattened, if they would be worth fewer than `least`."""
-        weights = relative_weights(largest_power(log_weights, least) * log_weights)
-        weights = np.minimum(weights, weights.mean() * np.sqrt(len(weights)))
+        weights = truncated_weights(largest_power(log_weights, least) * log_weights)
         # Flattened ones follow their proposal in part, and so count for less.
         size = effective_size(weights)
         worth = min(size, math.sqrt(size * effective_size(relative_weights(log_weights))))

@@ -8,7 +8,7 @@ from fboost.boosting.options import read_options
 from fboost.core import Rng, Stream
 from fboost.densities.mixture import blend
 from fboost.inference.adaptation import POOR, Aim, Search
-from fboost.inference.chains import Visits
+from fboost.inference.chains import Visits, least_budget
 from fboost.inference.defensive import DEFENSIVE_WEIGHT
 from fboost.inference.problems import Problem
 from fboost.inference.proposal import patch
@@ -20,8 +20,8 @@ _Z_SHARE = 0.4  # of the tolerance, that the error of a proposal's own Z may be
 _PATCH_SHARE, _GUARD_SHARE = 0.05, 0.01
 _MAX_ESS = 10_000  # that is asked for besides the standard error, so that `resample` is of use
 _FIRST_DRAWS, _GROWTH = 4096, 0.6  # and the most that are added at once, as a share
-# Evaluations for the chains: over the square of the quality, at the least, and at the most.
-_CHAINS, _FEWEST_CHAINS, _MOST_CHAINS = 1800, 2400, 100_000
+# Evaluations for the chains: over the square of the quality, and at the most.
+_CHAINS, _MOST_CHAINS = 1800, 100_000
 _RETRIES = 3
 _TEMPERING_LEAD = 3.0  # nats: an unbiased estimate is so high at most one time in twenty
 _REMEDY = "Raise max_evaluations, reparameterise the model, or pass MCMC draws as draws=."
@@ -62,7 +62,9 @@ def _first_weighing(search: Search, tolerance: float, rng: Rng) -> tuple[Weighin
     count = max(_FIRST_DRAWS, int(0.5 * _wanted_ess(tolerance) / max(best.quality, POOR)))
     weighing.extend(problem.evaluator.whole_batches(min(count, problem.left // 2)))
     share = max(weighing.weights().ess, 1) / len(weighing.log_weights)
-    wanted = np.clip(_CHAINS / (share * max(best.quality, POOR)), _FEWEST_CHAINS, _MOST_CHAINS)
+    wanted = np.clip(
+        _CHAINS / (share * max(best.quality, POOR)), least_budget(problem.layout), _MOST_CHAINS
+    )
     return weighing, weighing.consult_chains(min(int(wanted), problem.left // 2))
 
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +19,7 @@ from fboost.densities.density import Density, log_prob, sample_in_chunks
 from fboost.densities.external import ExternalDensity
 from fboost.densities.mixture import blend
 from fboost.fits.fit import Fit
+from fboost.inference.chains import least_budget
 from fboost.inference.defensive import defensive_mixture
 from fboost.inference.problems import start_support
 from fboost.inference.results import MAX_MISSED, ImportanceResult, Weighing, reach, warned
@@ -36,9 +38,9 @@ from fboost.models.targets import (
 _MIN_SAMPLES = 100  # below which the tail has too few weights for a Pareto k
 _PILOT, _PILOT_SHARE = 4096, 0.4  # draws, and the prior's share: enough of both to compare them
 _PRIOR_SEES_ALL = 100  # its draws' effective size in the pilot, at which no mode can hide from it
-# Evaluations for each second opinion: as a share of the draws, at the least, and at the most.
-_CHECK_SHARE, _LEAST_CHECK, _MOST_CHECK = 0.5, 2400, 20_000
-_LEAST_SCOUTING = 10_000
+# Evaluations for the chains: as a share of the draws, and at the most.
+_CHECK_SHARE, _MOST_CHECK = 0.5, 20_000
+_SCOUTING = 60_000  # at the most; a usual search takes a tenth
 _REMEDY = (
     "Use evidence(model), or widen the proposal with robustify(0.1), or fit it with fit_target."
 )
@@ -65,15 +67,11 @@ def run_importance(
         model = model.suited_to(facts.distribution for facts in found.latents.values())
         target = model_target(model, layout, found)
         if all(facts.proper for facts in found.latents.values()):
-            prior = ExternalDensity.of(ModelPrior(model, layout, found))
-    evaluator, proposal = (
-        Evaluator(model.host, target, _MOST_CHECK, checkpoint),
-        fit.density,
-    )
-    budget, may_hide_modes = (
-        int(np.clip(_CHECK_SHARE * count, _LEAST_CHECK, _MOST_CHECK)),
-        prior is not None,
-    )
+            # One that has no sampler is an error only if draws are to come from it.
+            with suppress(*[ValueError] * (defensive == 0)):
+                prior = ExternalDensity.of(ModelPrior(model, layout, found))
+    evaluator = Evaluator(model.host, target, _MOST_CHECK, checkpoint)
+    proposal, may_hide_modes = fit.density, True
     with counting(evaluator, progress) as tell:
         if prior is not None and defensive is None:
             defensive, may_hide_modes = _pilot(evaluator, proposal, prior, min(count, _PILOT), rng)
@@ -85,11 +83,13 @@ def run_importance(
         tell(60, "second opinions")
         evaluator.economise()
         if not (faults := weighing.faults()):
-            weighing.consult_chains(budget)
+            weighing.consult_chains(
+                int(np.clip(_CHECK_SHARE * count, least_budget(layout), _MOST_CHECK))
+            )
             faults = weighing.faults()
         if not faults and prior is not None and may_hide_modes:
             faults = _missed_modes(
-                weighing, model_layout(model, found, layout.names, None), prior, budget, rng
+                weighing, model_layout(model, found, layout.names, None), prior, rng
             )
     return warned(weighing.result(faults, _REMEDY))
 
@@ -114,19 +114,16 @@ def _pilot(
     return share, log_square > math.log(_PILOT_SHARE * count / _PRIOR_SEES_ALL)
 
 
-def _missed_modes(
-    weighing: Weighing, layout: Layout, prior: Density, budget: int, rng: Rng
-) -> list[str]:
+def _missed_modes(weighing: Weighing, layout: Layout, prior: Density, rng: Rng) -> list[str]:
     """In the model's own layout, which may be wider than the proposal's."""
     found, count = weighing.weights(), len(weighing.log_weights)
     known = Modes([weighing.proposal], [found.log_mean])
     support, draws = start_support(layout, prior, rng), weighing.resampled(_PILOT)
-    Scouts(weighing.evaluator, support, known, *draws, rng, covered=math.log(reach(count))).search(
-        prior, max(budget, _LEAST_SCOUTING)
-    )
-    if (share := -math.expm1(found.log_mean - known.log_mass)) < MAX_MISSED:
-        return []
-    return [f"climbs from the prior found {share:.0%} of the mass in modes that the proposal lacks"]
+    scouts = Scouts(weighing.evaluator, support, known, *draws, rng, math.log(reach(count)))
+    is_complete = scouts.search(prior, _SCOUTING)
+    if (share := -math.expm1(found.log_mean - known.log_mass)) >= MAX_MISSED:
+        return [f"climbs from the prior found {share:.0%} of the mass in modes that q lacks"]
+    return [] if is_complete else ["climbs from the prior could not rule out other modes"]
 
 
 def _match(model: Model, fit: Fit) -> tuple[Layout, Structure]:

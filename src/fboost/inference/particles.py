@@ -6,6 +6,7 @@ keeps enough of them, and both moves are accepted by the change in p / M.
 """
 
 import math
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from scipy import special
 
 from fboost.core import FAR, HUGE, NUMPY, Array, Rng
 from fboost.densities.density import Density, draw, log_prob
+from fboost.densities.gaussian import widening
 from fboost.densities.transformed import Standardised
 from fboost.models.evaluator import Evaluator
 from fboost.models.targets import Target
@@ -84,13 +86,12 @@ class Kernel:
     """For one temperature."""
 
     def __init__(self, path: TemperingPath, clusters: Components, beta: float, rng: Rng) -> None:
-        wider = clusters.covariances * (1 + _WIDENING * math.sqrt(2 / path.support.dim))
+        wider = clusters.covariances * widening(_WIDENING, path.support.dim)
         self._path, self._beta, self._rng = path, beta, rng
         self._clusters = clusters._replace(covariances=wider)
         self._roots = np.linalg.cholesky(wider)
         self._whiteners = np.linalg.inv(self._roots)
-        log_volumes = np.log(np.einsum("kii->ki", self._roots)).sum(1)
-        self._log_peaks = (np.log(clusters.counts) - log_volumes)[:, None]
+        self._log_terms = partial(self._clusters.density().log_terms, NUMPY)  # of M
         self.evened = self._clusters._replace(counts=clusters.counts**_FLATTENING).weighing(1)
         self._log_tilts = np.log(self.evened.counts / clusters.weighing(1).counts)[:, None]
 
@@ -153,14 +154,8 @@ class Kernel:
 
     def _mixture_gradient(self, rows: Array) -> Array:
         white = (rows - self._clusters.means[:, None]) @ self._whiteners.mT
-        shares = special.softmax(self._log_terms(rows, white), axis=0)
+        shares = special.softmax(self._log_terms(rows), axis=0)
         return -((shares[..., None] * white) @ self._whiteners).sum(0)
-
-    def _log_terms(self, rows: Array, white: Array | None = None) -> Array:
-        """(k, n): of M."""
-        if white is None:
-            white = (rows - self._clusters.means[:, None]) @ self._whiteners.mT
-        return self._log_peaks - 0.5 * np.einsum("kni,kni->kn", white, white)
 
     def _at(self, labels: Array, white: Array) -> Particles:
         rows = self._clusters.means[labels] + _by_cluster(self._roots, labels, white)

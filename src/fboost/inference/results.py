@@ -190,7 +190,10 @@ class Weighing:
         """Those that a wider proposal would mend. Weights under `even` times the mean pass."""
         found, count, faults = self.weights(), len(self.log_weights), []
         # Under a nearly exact proposal k is meaningless: any ripple looks like a heavy tail.
-        if found.largest >= max(even, _EVEN) and not (pareto_k := self._pareto_k()) < _MAX_PARETO_K:
+        if (
+            found.largest >= max(even, _EVEN)
+            and not (pareto_k := _pareto_k(self.log_weights)) < _MAX_PARETO_K
+        ):
             faults.append(f"Pareto k is {pareto_k:.2f}, so the weights' tail is too heavy to trust")
         if found.ess < min(_MIN_ESS, count / 2) or found.ess < 0.01 * count:
             faults.append(f"the {count:,} draws are worth only {found.ess:.0f}")
@@ -202,10 +205,8 @@ class Weighing:
 
     def result(self, faults: list[str], remedy: str) -> ImportanceResult:
         found, count, host = self.weights(), len(self.log_weights), self.evaluator.host
-        warnings, kept = (
-            [f"{' and '.join(faults)}. {remedy}"] * bool(faults),
-            self.log_weights[: len(self.rows)],
-        )
+        warnings = [f"{' and '.join(faults)}. {remedy}"] * bool(faults)
+        kept = self.log_weights[: len(self.rows)]
         if np.isfinite(kept).any():
             shares, dtype = special.softmax(kept), host.numpy_dtype
             if unresolved_share(self.layout, self.rows, shares, dtype) > _MAX_UNRESOLVED:
@@ -218,20 +219,23 @@ class Weighing:
             warnings.append(
                 f"The target was NaN or infinite at {self._undefined:,} draws; check the model."
             )
-        figures = found.log_mean, found.se, found.ess, self._pareto_k(), count, self.evaluator.count
+        figures = (
+            found.log_mean,
+            found.se,
+            found.ess,
+            _pareto_k(self.log_weights),
+            count,
+            self.evaluator.count,
+        )
         return ImportanceResult(*figures, " ".join(warnings), host, self.layout, self.rows, kept)
 
-    def _pareto_k(self) -> float:
-        return (
-            _pareto_k(relative_weights(self.log_weights))
-            if np.isfinite(self.log_weights).any()
-            else math.inf
-        )
 
-
-def _pareto_k(weights: Array) -> float:
+def _pareto_k(log_weights: Array) -> float:
     from arviz_stats.base import array_stats  # noqa: PLC0415 - a second of imports that few programs need
 
+    if not np.isfinite(log_weights).any():
+        return math.inf
+    weights = relative_weights(log_weights)
     # A tail with many ties, as exact or zero weights give, has no shape to estimate.
     tail = np.sort(weights)[-int(min(len(weights) / 5, 3 * len(weights) ** 0.5)) - 1 :]
     if tail[len(tail) // 4 + 1] == tail[0]:

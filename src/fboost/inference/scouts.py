@@ -13,7 +13,7 @@ from scipy import special
 from fboost.boosting.ceiling import log_mean_exp
 from fboost.core import FAR, HUGE, NEGLIGIBLE, NUMPY, TINY, Array, Rng, Sample
 from fboost.densities.density import Density, draw, log_prob
-from fboost.densities.gaussian import Gaussian
+from fboost.densities.gaussian import Gaussian, widening
 from fboost.densities.mixture import blend
 from fboost.densities.transformed import Constrained, Standardised
 from fboost.inference.particles import standard_draws
@@ -183,7 +183,7 @@ class Scouts:
             normal, log_mass = self._laplace(rows[left[0]], widths[left[0]], count)
             duds += 1
             if log_mass > self.known.log_mass + math.log(_SLIGHT):
-                wider = normal.widened(1 + _WIDENING * math.sqrt(2 / normal.dim))
+                wider = normal.widened(widening(_WIDENING, normal.dim))
                 self.known.densities.append(Constrained(self._support, wider))
                 self.known.log_masses.append(log_mass)
                 duds = 0

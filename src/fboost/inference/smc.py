@@ -132,10 +132,8 @@ class Population:
         masses = np.bincount(self.labels, relative_weights(log_weights))
         alive = np.flatnonzero(masses[self.labels] > _DEAD * masses.max())
         some = self.particles.take(alive)
-        labels, gradients = (
-            np.unique(self.labels[alive], return_inverse=True)[1],
-            some.tempered(self.beta)[1],
-        )
+        labels = np.unique(self.labels[alive], return_inverse=True)[1]
+        gradients = some.tempered(self.beta)[1]
         self.clusters = cluster_gaussians(some.rows, gradients, log_weights[alive], labels)
         self.kernel = Kernel(self.path, self.clusters, self.beta, self._rng)
         return alive

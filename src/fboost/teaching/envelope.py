@@ -22,13 +22,15 @@ from fboost.core import (
     Array,
     Rng,
     Sample,
+    counted,
     largest_power,
     relative_weights,
     to_float32,
+    truncated_weights,
 )
 from fboost.densities.boosted import SHARPNESS
 from fboost.densities.density import Density, draw, log_prob
-from fboost.densities.gaussian import Gaussian, GaussianMixture
+from fboost.densities.gaussian import Gaussian, GaussianMixture, widening
 from fboost.densities.mixture import blend
 from fboost.densities.taught import TaughtDensity
 from fboost.densities.transformed import through
@@ -68,7 +70,7 @@ class Cover(NamedTuple):
         return to_float32(through(self.margins + self.warps, self.body))
 
     def envelope(self) -> Density:
-        wider = self.body.widened(1 + _WIDENING * math.sqrt(2 / self.body.dim))
+        wider = self.body.widened(widening(_WIDENING, self.body.dim))
         heavy = wider.with_tails(np.array([_STUDENT_SHARE]), np.ones(1), everywhere=True)
         shares = [_PATCH_SHARE] * len(self.patches)
         parts = through(self.margins + self.warps, heavy), *self.patches
@@ -149,8 +151,7 @@ class EnvelopeFitter:
     def _try(self, candidate: Cover) -> _Trial:
         rows, ratios = self._weighed(envelope := candidate.envelope(), _TRIAL_DRAWS)
         log_acceptance = log_mean_exp(ratios.to_proposal) - self._ceiling(envelope, ratios)
-        weights = relative_weights(ratios.to_proposal)
-        weights = np.minimum(weights, weights.mean() * math.sqrt(len(weights)))
+        weights = truncated_weights(ratios.to_proposal)
         sample = Sample.independent(rows, weights)[weights > NEGLIGIBLE * weights.max()]
         # Under a cap, what matters is how little mass it would cut.
         cut = ratios.excess(log_mean_exp(ratios.to_proposal) - math.log(_CAPPED_ACCEPTANCE))
@@ -243,5 +244,5 @@ class EnvelopeFitter:
 
 def _named(margins: Warps, warps: Warps, mixture: GaussianMixture) -> Cover:
     count = len(mixture.means)
-    name = f"{count} {'warped ' * bool(margins + warps)}Gaussian{'s' * (count > 1)}"
+    name = counted(count, "warped " * bool(margins + warps) + "Gaussian")
     return Cover(margins, warps, mixture, name)

@@ -99,9 +99,9 @@ def _along_a_neck(
 
     def evaluate(rows: Array) -> tuple[Array, Array]:
         is_near = teacher.resolves(rows) & (within_reach(tails, rows) == rows).all(1)
-        if teacher.spent + count > most or not is_near.all():
-            return np.full(len(rows), np.nan), rows
-        seen.append((found := teacher(rows)).take(slice(_KEPT_ROWS)))
+        found = Evaluations(rows.astype(np.float32), *teacher.within(most * is_near.all(), rows))
+        if found.is_sound.any():
+            seen.append(found.take(slice(_KEPT_ROWS)))
         return found.values, found.gradients
 
     if sample.dim > 1:

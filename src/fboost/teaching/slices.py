@@ -57,10 +57,12 @@ class Walk:
         root = np.linalg.cholesky(covariance + JITTER * np.eye(sample.dim)).T
         white = (sample.rows - self._mean) @ np.linalg.inv(root)
         steepness = np.log(((gradients @ root.T) ** 2).sum(1) + NEGLIGIBLE)
-        first = (sample.shares * (steepness - sample.shares @ steepness)) @ white
-        columns = root / np.linalg.norm(root, axis=0)
-        if (cosines := np.abs(first @ columns)).max() >= _SLANTED * np.linalg.norm(first):
-            first = columns[:, cosines.argmax()]
+        steepness -= sample.shares @ steepness
+        first, columns = (sample.shares * steepness) @ white, root / np.linalg.norm(root, axis=0)
+        # In many columns, chance gives the direction most of its length.
+        chance = sample.dim * (sample.shares @ steepness**2) / sample.effective_size
+        if (along := (first @ columns) ** 2).max() >= _SLANTED**2 * (first @ first - chance):
+            first = columns[:, along.argmax()]
         axes = np.linalg.qr(np.column_stack([first, np.eye(sample.dim)]))[0]
         self._root = axes.T @ root
         self._ends = replace(sample, rows=white @ axes[:, :1]).quantiles([0.001, 0.999])[:, 0]

@@ -72,6 +72,12 @@ class Teacher:
         gradients = np.where(np.isfinite(values)[:, None], gradients, np.nan)
         return Evaluations(rows.astype(np.float32), values.astype(float), gradients.astype("f4"))
 
+    def within(self, most: int, rows: Array) -> tuple[Array, Array]:
+        """Values and gradients, or NaN if those would take what is spent past `most`."""
+        if self.spent + len(rows) > most:
+            return np.full(len(rows), np.nan), rows
+        return self(rows)[1:]
+
     def resolves(self, rows: Array) -> Array:
         """Which rows the host can tell from a bound, and from their neighbours."""
         with np.errstate(all="ignore"):

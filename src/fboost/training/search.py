@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fboost.core import Array, Progress, Rng, Sample, to_float32
+from fboost.core import Array, Progress, Rng, Sample, counted, to_float32
 from fboost.densities.density import Density
 from fboost.densities.mixture import blend
 from fboost.training.cross_validation import Candidate, CrossValidation
@@ -104,7 +104,7 @@ class ModelSearch:
 
         counts = [(path.size(own), "warped " * path.is_warped + "Gaussian") for path, own in paths]
         counts.append((len(networks), "autoregressive network"))
-        name = " and ".join(f"{count} {kind}{'s' * (count > 1)}" for count, kind in counts if count)
+        name = " and ".join(counted(count, kind) for count, kind in counts if count)
         name = "Gaussian" if name == "1 Gaussian" else name
         body = assemble(validation.held[:0], self._rng)
         share = tail_share(validation, chosen, weights, body, self._support.warps)
