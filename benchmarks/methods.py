@@ -18,7 +18,7 @@ class Fitted(NamedTuple):
     module: Any = None  # that holds a flow's weights
 
 
-def fboost(host, base, data, seed):
+def supports(host, data):
     constraints = importlib.import_module(f"{host}.distributions").constraints
 
     def support(low, high):
@@ -28,9 +28,12 @@ def fboost(host, base, data, seed):
             return constraints.greater_than(low)
         return constraints.less_than(high) if np.isfinite(high) else constraints.real
 
-    supports = list(map(support, data.low.tolist(), data.high.tolist()))
+    return list(map(support, data.low.tolist(), data.high.tolist()))
+
+
+def fboost(host, base, data, seed):
     fit = importlib.import_module(f"{host}_fboost").BoostedDistribution.fit
-    q = fit(data.train, support=supports, base=base, seed=seed, progress=False)
+    q = fit(data.train, support=supports(host, data), base=base, seed=seed, progress=False)
     return Fitted(q.log_prob, q, q.base.log_prob, f"{q.report.base}; {len(q.report.rounds)} rounds")
 
 
@@ -54,10 +57,10 @@ def helped(fit, whiten):
         inverse = np.linalg.inv(root).T
         fitted = fit((train - mean) @ inverse, seed)
 
-        def log_prob(rows):
+        def log_prob(rows, *contexts):
             free, log_jacobian = unbound(rows)
             return (
-                np.asarray(fitted.log_prob((free - mean) @ inverse))
+                np.asarray(fitted.log_prob((free - mean) @ inverse, *contexts))
                 + log_jacobian
                 - np.log(np.diag(root)).sum()
             )
@@ -92,37 +95,41 @@ def sklearn_model(rows, seed):
     return GaussianMixture(sizes[np.argmax(scores)], random_state=seed, n_init=2).fit(rows)
 
 
-def zuko_flow(kind, rows, seed):
+def zuko_flow(kind, rows, seed, contexts=None):
     """Five transforms of 64 by 64; Adam at 0.002, halved on a plateau; patience 15 epochs."""
     import torch
     import zuko
 
     torch.manual_seed(seed)
+    dim, rows = rows.shape[1], rows if contexts is None else np.hstack([rows, contexts])
     held, rest = torch.tensor(rows, dtype=torch.float32).tensor_split([len(rows) // 10])
-    flow = getattr(zuko.flows, kind)(rows.shape[1], transforms=5, hidden_features=(64, 64))
+    flow = getattr(zuko.flows, kind)(
+        dim, rows.shape[1] - dim, transforms=5, hidden_features=(64, 64)
+    )
+
+    def log_prob(*columns):
+        both = torch.hstack([torch.as_tensor(some, dtype=torch.float32) for some in columns])
+        return flow(None if contexts is None else both[:, dim:]).log_prob(both[:, :dim])
+
     adam = torch.optim.Adam(flow.parameters(), 2e-3)
     plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(adam, factor=0.5, patience=4)
     best_loss, best_epoch, best_state = np.inf, 0, flow.state_dict()
     for epoch in range(300):
         for index in torch.randperm(len(rest)).split(256):
             adam.zero_grad()
-            flow().log_prob(rest[index]).mean().neg().backward()
+            log_prob(rest[index]).mean().neg().backward()
             torch.nn.utils.clip_grad_norm_(flow.parameters(), 5.0)
             adam.step()
         with torch.no_grad():
-            loss = -float(flow().log_prob(held).mean())
+            loss = -float(log_prob(held).mean())
         plateau.step(loss)
         if loss < best_loss - 1e-4:
             best_loss, best_epoch, best_state = loss, epoch, copy.deepcopy(flow.state_dict())
         elif epoch - best_epoch >= 15:
             break
     flow.load_state_dict(best_state)
-    distribution = flow.requires_grad_(False)()
-    return Fitted(
-        lambda x: distribution.log_prob(torch.tensor(x, dtype=torch.float32)),
-        distribution,
-        module=flow,
-    )
+    flow.requires_grad_(False)
+    return Fitted(log_prob, flow() if contexts is None else None, module=flow)
 
 
 def flowjax_flow(spline, rows, seed):

@@ -54,7 +54,16 @@ def test_evidence():
 def test_the_particle_filter_agrees_with_the_kalman_filter():
     import particle_filter
 
-    assert particle_filter.main() < 0.1
+    error, gap = particle_filter.linear()
+    assert abs(error) < 0.05
+    assert gap < 0.05
+
+
+@pytest.mark.slow
+def test_a_learned_proposal_has_a_tenth_of_the_bootstrap_filters_variance():
+    import particle_filter
+
+    assert particle_filter.nonlinear(repeats=20) < 0.1
 
 
 @pytest.mark.slow

@@ -2,25 +2,31 @@
 
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from fboost.batches import Members
 from fboost.boosting.learners import Learner, Network
 from fboost.boosting.nuts import nuts_draws
 from fboost.boosting.options import read_options
-from fboost.core import NUMPY, Array, External, Stream
+from fboost.core import NUMPY, Array, External, Host, Stream
 from fboost.data.selection import select_like
 from fboost.data.table import Table
 from fboost.densities.classifiers import UserLearner
 from fboost.densities.transformed import standard_form
 from fboost.derivations import Derivations, as_fit
+from fboost.fits.batch import Batch
 from fboost.fits.diagnosis import Diagnosis, diagnose_fit
+from fboost.fits.family import Family
+from fboost.fits.family_fitter import fit_family
+from fboost.fits.fit import Fit
 from fboost.fits.plotting import corner_plot
 from fboost.fits.report import Report
 from fboost.fits.wrapping import HostDistribution
+from fboost.inference.batches import fit_each
 from fboost.inference.problems import DEFAULT_BUDGET, read_problem
 from fboost.inference.proposal import fit_proposal
 from fboost.inference.sources import Fitting, Request
@@ -38,6 +44,8 @@ class BoostedDistributionBase(Derivations):
     """A boosted density: log q = log Q0 + sum_t alpha_t log d_t - log Z. Make one with `fit`."""
 
     _intercepting: ClassVar[Any]  # the handler that puts slots in the place of a model's priors
+    _batch_type: ClassVar[Any]
+    _family_type: ClassVar[Any]
 
     @classmethod
     def fit(
@@ -47,6 +55,7 @@ class BoostedDistributionBase(Derivations):
         support: Any = None,
         weights: Any = None,
         sites: Sequence[str] | None = None,
+        given: Sequence[str] | Sequence[int] | None = None,
         model: Callable[..., Any] | None = None,
         model_args: Sequence[Any] | None = None,
         model_kwargs: Mapping[str, Any] | None = None,
@@ -60,7 +69,7 @@ class BoostedDistributionBase(Derivations):
         sampler: str = "auto",
         seed: int = 0,
         progress: bool | None = None,
-    ) -> Self:
+    ) -> Any:
         """Fit a distribution to draws.
 
         Args:
@@ -70,6 +79,8 @@ class BoostedDistributionBase(Derivations):
                 column, or a dict by name. By default the model's or the base's, else real.
             weights: One for each row, at any scale.
             sites: The names to fit. By default all.
+            given: Names or, for rows without names, column numbers. The result is then a
+                `BoostedFamily` of the other sites given those, from the draws alone.
             model: Gives the latent sites and their supports. By default an MCMC run's own.
             model_args: Its arguments. By default those of the MCMC run.
             model_kwargs: Likewise.
@@ -107,6 +118,14 @@ class BoostedDistributionBase(Derivations):
         options = rounds, divergence, step, learner, sampler
         call = model, model_args, model_kwargs
         request = cls._request(data, support, weights, sites, call, base, options, seed)
+        if given is not None:
+            if not (log_density is None or isinstance(log_density, str)):
+                raise ValueError(
+                    "A family learns from draws alone. With given=, leave out log_density."
+                )
+            return cls._placed_as(
+                fit_family(request.parted(given), seed, progress), request.table.host
+            )
         return next(cls._stages(Fitting(request, log_density, max_evaluations), progress, False))
 
     @classmethod
@@ -133,7 +152,7 @@ class BoostedDistributionBase(Derivations):
     ) -> Iterator[Self]:
         """Fit round by round. Each round is trained when it is asked for.
 
-        The arguments are those of `fit`, with the same meanings and errors.
+        The arguments are those of `fit` but for `given`, with the same meanings and errors.
 
         Returns:
             An iterator over Q_0, Q_1, ..., each a whole distribution. The last has the density that
@@ -151,6 +170,70 @@ class BoostedDistributionBase(Derivations):
         call = model, model_args, model_kwargs
         request = cls._request(data, support, weights, sites, call, base, options, seed)
         return cls._stages(Fitting(request, log_density, max_evaluations), progress, True)
+
+    @classmethod
+    def fit_batch(
+        cls,
+        sets: Iterable[Any],
+        *,
+        support: Any = None,
+        weights: Sequence[Any] | None = None,
+        sites: Sequence[str] | None = None,
+        log_density: str | None = "auto",
+        rounds: int | None = None,
+        seed: int = 0,
+        progress: bool | None = None,
+    ) -> Any:
+        """Fit each of several sets of draws, as one distribution that can go in a plate.
+
+        Args:
+            sets: Each in any form that `fit` takes, or a fit that you have. They may differ in
+                length, and must have the same sites and supports.
+            support: As in `fit`, for every set.
+            weights: A list with those of each set, or None for a set that has none.
+            sites: As in `fit`, for every set.
+            log_density: "auto" learns from the model of any MCMC run too, and None does not.
+            rounds: As in `fit`.
+            seed: The same seed gives the same fits.
+            progress: As in `fit`.
+
+        Returns:
+            A `BoostedBatch` with the batch shape (n,). Each member is what `fit` gives for its set.
+
+        Raises:
+            ValueError: If a set has no density, or differs from the first. It names the set.
+
+        Example:
+            >>> import numpy as np
+            >>> from numpyro_fboost import BoostedDistribution  # or pyro_fboost
+            >>> rng = np.random.default_rng(0)
+            >>> q = BoostedDistribution.fit_batch([rng.normal(0, 1, 500), rng.normal(5, 1, 800)])
+            >>> tuple(q.batch_shape), [round(mean) for mean in q.mean.tolist()]
+            ((2,), [0, 5])
+        """
+        if not (log_density is None or isinstance(log_density, str)):
+            raise ValueError(
+                "fit_batch takes log_density='auto' or None. Or pass it the sets' fits."
+            )
+        options = rounds, "gan", "search", None, "auto"
+
+        def read(data: Any, weights: Any, names: Sequence[str] | None) -> Fit | Fitting:
+            if isinstance(data, BoostedDistributionBase):
+                return as_fit(data)
+            request = cls._request(
+                data, support, weights, sites, (None,) * 3, "auto", options, seed
+            )
+            return Fitting(request.in_order(names), log_density, None)
+
+        batch, host = fit_each(sets, weights, read, progress)
+        return cls._placed_as(batch, host or cls._host_type.default())
+
+    @classmethod
+    def _placed_as(cls, record: Fit | Family | Batch, host: Host) -> Any:
+        if isinstance(record, Fit):
+            return cls._from_numpy(record, host)
+        kind = cls._family_type if isinstance(record, Family) else cls._batch_type
+        return kind(Members.of(record, host, cls))
 
     @classmethod
     def _stages(cls, fitting: Fitting, progress: bool | None, every: bool) -> Iterator[Self]:
@@ -252,11 +335,6 @@ class BoostedDistributionBase(Derivations):
         return self._fit.report
 
     @property
-    def names(self) -> list[str]:
-        """The sites, in the order of a flat row. Empty for unnamed rows."""
-        return self._fit.layout.names
-
-    @property
     def base(self) -> Self:
         """Q0, normalised, over the same rows."""
         return type(self)(self._fit.base)
@@ -323,55 +401,6 @@ class BoostedDistributionBase(Derivations):
         )
         rows = density.support.inverse_rows(NUMPY, standard)
         return host.to_host(rows.reshape(num_samples, *fit.layout.event_shape))
-
-    def flatten(self, named: Mapping[str, Array]) -> Array:
-        """Join named values into the flat rows that `log_prob` takes.
-
-        Args:
-            named: For each of `names`, values (*batch, *site_shape). The batches broadcast, and
-                other names are ignored.
-
-        Returns:
-            Rows (*batch, d).
-
-        Raises:
-            ValueError: If the fit has no names, or a value is missing or has another shape.
-
-        Example:
-            >>> import numpy as np
-            >>> from numpyro_fboost import BoostedDistribution  # or pyro_fboost
-            >>> rng = np.random.default_rng(0)
-            >>> draws = {"a": rng.normal(size=500), "b": rng.normal(size=(500, 2))}
-            >>> q = BoostedDistribution.fit(draws)
-            >>> q.flatten({"b": [2.0, 3.0], "a": 1.0}).tolist()
-            [1.0, 2.0, 3.0]
-        """
-        host = self._host
-        values = {name: host.as_value(named[name]) for name in self.names if name in named}
-        return self._fit.layout.flatten(host.ops.xp, values)
-
-    def unflatten(self, value: Array) -> dict[str, Array]:
-        """Split flat rows, such as `sample` gives, into named values.
-
-        Args:
-            value: Rows (*batch, d).
-
-        Returns:
-            For each of `names`, values (*batch, *site_shape).
-
-        Raises:
-            ValueError: If the fit has no names, or the rows have another length.
-
-        Example:
-            >>> import numpy as np
-            >>> from numpyro_fboost import BoostedDistribution  # or pyro_fboost
-            >>> rng = np.random.default_rng(0)
-            >>> draws = {"a": rng.normal(size=500), "b": rng.normal(size=(500, 2))}
-            >>> q = BoostedDistribution.fit(draws)
-            >>> q.unflatten([1.0, 2.0, 3.0])["b"].tolist()
-            [2.0, 3.0]
-        """
-        return self._fit.layout.unflatten(self._host.as_value(value))
 
     def sample_sites(self) -> dict[str, Array]:
         """Inside a model or guide: sample every site under its own name, from this joint prior.
@@ -526,7 +555,7 @@ class BoostedDistributionBase(Derivations):
         files.save(as_fit(self), path)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], *, base: Any = None, learner: Any = None) -> Self:
+    def load(cls, path: str | os.PathLike[str], *, base: Any = None, learner: Any = None) -> Any:
         """Read a fit that this or any earlier release saved, from either host. No code is run.
 
         Args:
@@ -535,7 +564,7 @@ class BoostedDistributionBase(Derivations):
             learner: Likewise your own learner.
 
         Returns:
-            The same density, in the host's default float type.
+            The same distribution, family or batch, in the host's default float type.
 
         Raises:
             ValueError: If the file is damaged or too new, or a base or learner is missing.
@@ -564,13 +593,11 @@ class BoostedDistributionBase(Derivations):
                 )
             return (HostDistribution if argument == "base" else UserLearner)(host, items[index])
 
-        return cls._from_numpy(files.load(path, supply), host)
+        return cls._placed_as(files.load(path, supply), host)
 
     @abstractmethod
     def _sample_site(self, slot: Slot) -> Array: ...
 
     def __repr__(self) -> str:
-        layout = self._fit.layout
-        over = f"sites={layout.names}" if layout.named else f"event_shape={layout.event_shape}"
         batch, rounds = tuple(self.batch_shape), len(self.report.rounds)
-        return f"BoostedDistribution({over}, batch_shape={batch}, rounds={rounds})"
+        return f"BoostedDistribution({self._described}, batch_shape={batch}, rounds={rounds})"

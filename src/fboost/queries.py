@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
-from fboost.core import Array, Host, Key, Shape, as_rows
+from fboost.core import Array, Host, Key, Layout, Shape, as_rows
 from fboost.densities.density import log_prob
 from fboost.fits.cdf import DistributionFunction
 from fboost.fits.fit import Fit
@@ -15,9 +15,17 @@ from fboost.fits.placed import PlacedFit
 from fboost.fits.summary import Summary, summarise
 from fboost.fits.unit_cube import UnitCube
 from fboost.io.schema import as_saved
+from fboost.named import NamedSites
 
 
-class DensityQueries:
+def expanded_shape(own: Sequence[int], batch_shape: Sequence[int]) -> Shape:
+    shape = tuple(map(int, batch_shape))
+    if np.broadcast_shapes(tuple(own), shape) != shape:
+        raise ValueError(f"Cannot broadcast the batch shape {tuple(own)} to {shape}.")
+    return shape
+
+
+class DensityQueries(NamedSites):
     _host_type: ClassVar[type[Host]]
     _placed_type: ClassVar[type[PlacedFit]] = PlacedFit
     _fit: Fit
@@ -195,6 +203,10 @@ class DensityQueries:
         return self._host_type.of(self._fit.preconditioner.like)
 
     @property
+    def _layout(self) -> Layout:
+        return self._fit.layout
+
+    @property
     def _placed(self) -> PlacedFit:
         return self._placed_type(self._host, self._fit)
 
@@ -210,14 +222,6 @@ class DensityQueries:
 
     def _sample(self, key: Key, sample_shape: Sequence[int]) -> Array:
         return self._placed.sample(key, (*map(int, sample_shape), *self.batch_shape))
-
-    def _expanded_shape(self, batch_shape: Sequence[int]) -> Shape:
-        shape = tuple(map(int, batch_shape))
-        if np.broadcast_shapes(self.batch_shape, shape) != shape:
-            raise ValueError(
-                f"Cannot broadcast the batch shape {tuple(self.batch_shape)} to {shape}."
-            )
-        return shape
 
     def _moment(self, index: int) -> Array:
         host, shape = self._host, self._fit.layout.event_shape

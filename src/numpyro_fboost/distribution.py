@@ -17,6 +17,8 @@ from fboost.distribution import BoostedDistributionBase
 from fboost.fits.cdf import DistributionFunction
 from fboost.fits.fit import Fit
 from fboost.models.joint import Slot
+from fboost.queries import expanded_shape
+from numpyro_fboost.batches import BoostedBatch, BoostedFamily
 from numpyro_fboost.host import JaxHost
 from numpyro_fboost.pytrees import packed, stacked_shape, unpacked
 from numpyro_fboost.slots import SlotDistribution, intercepting
@@ -40,7 +42,7 @@ class BoostedDistribution(BoostedDistributionBase, Distribution):
 
     pytree_data_fields = ("_leaves",)
     has_rsample = False
-    _host_type = JaxHost
+    _host_type, _batch_type, _family_type = JaxHost, BoostedBatch, BoostedFamily
     _intercepting = staticmethod(intercepting)
 
     def __init__(self, fit: Fit) -> None:
@@ -114,7 +116,7 @@ class BoostedDistribution(BoostedDistributionBase, Distribution):
             A distribution that shares its arrays with this one.
         """
         expanded = copy.copy(self)
-        expanded._batch_shape = self._expanded_shape(batch_shape)
+        expanded._batch_shape = expanded_shape(self.batch_shape, batch_shape)
         return expanded
 
     def _sample_site(self, slot: Slot) -> Array:

@@ -91,14 +91,18 @@ class JaxOps(ArrayOps):
     def map_rows(
         self, function: Callable[[Array], Array], rows: Array, chunk: int = CHUNK_ROWS
     ) -> Array:
-        count = rows.shape[0]
-        if count <= chunk:
-            return function(rows)
-        chunks = math.ceil(count / chunk)
-        # Each chunk takes every n-th row, so rows sharded over devices stay spread over them.
-        padded = jnp.pad(rows, ((0, -count % chunks), (0, 0)), mode="edge")
-        mapped = jax.lax.map(function, padded.reshape(-1, chunks, rows.shape[1]).swapaxes(0, 1))
-        return mapped.swapaxes(0, 1).reshape(padded.shape[0], *mapped.shape[2:])[:count]
+        return _in_chunks(lambda _, some: function(some), rows, chunk)
+
+    def map_draws(self, function: Callable, key: Key, rows: Array) -> Array:
+        return _in_chunks(
+            lambda at, some: function(jax.random.fold_in(key, at), some), rows, MAX_DRAWS
+        )
+
+    def over_members(self, function: Callable, members: Any, arguments: Array) -> Array:
+        return jax.vmap(function)(members, arguments)
+
+    def draw_members(self, function: Callable, members: Any, key: Key, count: int) -> Array:
+        return jax.vmap(function)(members, jax.random.split(key, count))
 
     def draw_many(self, key: Key, count: Array, at_most: int, sampler: Sampler) -> Array:
         block = even_part(at_most, MAX_DRAWS) if isinstance(count, int) else _BLOCK
@@ -114,3 +118,16 @@ class JaxOps(ArrayOps):
 
         empty = jnp.zeros((at_most, like.shape[1]), like.dtype)
         return jax.lax.fori_loop(0, -(-count // block), step, empty)
+
+
+def _in_chunks(function: Callable[[Array, Array], Array], rows: Array, chunk: int) -> Array:
+    """The function takes a chunk's number, and its rows."""
+    count = rows.shape[0]
+    if count <= chunk:
+        return function(0, rows)
+    chunks = math.ceil(count / chunk)
+    # Each chunk takes every n-th row, so rows sharded over devices stay spread over them.
+    padded = jnp.pad(rows, ((0, -count % chunks), (0, 0)), mode="edge")
+    numbered = jnp.arange(chunks), padded.reshape(-1, chunks, rows.shape[1]).swapaxes(0, 1)
+    mapped = jax.lax.map(lambda pair: function(*pair), numbered)
+    return mapped.swapaxes(0, 1).reshape(padded.shape[0], *mapped.shape[2:])[:count]

@@ -67,7 +67,7 @@ class Bijection(Transform):
         return self._run(Preconditioner.from_free, x)
 
     def _inverse(self, y: Array) -> Array:
-        return self._run(Preconditioner.to_free, y)
+        return self._run(type(self._support.preconditioner).to_free, y)
 
     def log_abs_det_jacobian(self, x: Array, y: Array, intermediates: Any = None) -> Array:
         return self._run(Preconditioner.log_jacobian, x, self._support.event_dim)

@@ -11,6 +11,8 @@ from pyro.distributions import TorchDistribution
 from fboost.distribution import BoostedDistributionBase
 from fboost.fits.fit import Fit
 from fboost.models.joint import Slot
+from fboost.queries import expanded_shape
+from pyro_fboost.batches import BoostedBatch, BoostedFamily
 from pyro_fboost.host import TorchHost
 from pyro_fboost.point import TorchFit
 from pyro_fboost.slots import SlotDistribution, intercepting
@@ -35,7 +37,7 @@ class BoostedDistribution(BoostedDistributionBase, TorchDistribution):
     arg_constraints: ClassVar[dict[str, Any]] = {}
     has_rsample = False
     _host_type = TorchHost
-    _placed_type = TorchFit
+    _placed_type, _batch_type, _family_type = TorchFit, BoostedBatch, BoostedFamily
     _intercepting = staticmethod(intercepting)
 
     def __init__(self, fit: Fit) -> None:
@@ -81,7 +83,7 @@ class BoostedDistribution(BoostedDistributionBase, TorchDistribution):
             A distribution that shares its arrays with this one.
         """
         expanded = copy.copy(self)
-        expanded._batch_shape = torch.Size(self._expanded_shape(batch_shape))
+        expanded._batch_shape = torch.Size(expanded_shape(self.batch_shape, batch_shape))
         return expanded
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
@@ -104,11 +106,7 @@ class BoostedDistribution(BoostedDistributionBase, TorchDistribution):
             >>> q.to(torch.float64).sample().dtype
             torch.float64
         """
-        host = TorchHost.of(self._fit.preconditioner.like.to(*args, **kwargs))
-        if host.dtype not in (torch.float32, torch.float64):
-            raise ValueError(f"A fit needs float32 or float64, not {host.dtype}.")
-        if self._fit.needs_float64 and host.dtype != torch.float64:
-            raise ValueError(f"{self._fit.needs_float64}, or stay in float64.")
+        host = TorchHost.moved(self._fit.preconditioner.like, self._fit.needs_float64, args, kwargs)
         moved = copy.copy(self)
         moved._fit = host.place(self._fit)
         return moved

@@ -33,6 +33,16 @@ class TorchHost(Host):
     def of(cls, array: Array) -> Self:
         return cls(array.dtype, array.device)
 
+    @classmethod
+    def moved(cls, like: Array, needs_float64: str, args: Any, kwargs: Any) -> Self:
+        """Where `Tensor.to` takes a fit's array."""
+        host = cls.of(like.to(*args, **kwargs))
+        if host.dtype not in (torch.float32, torch.float64):
+            raise ValueError(f"A fit needs float32 or float64, not {host.dtype}.")
+        if needs_float64 and host.dtype != torch.float64:
+            raise ValueError(f"{needs_float64}, or stay in float64.")
+        return host
+
     def widened(self, reason: str) -> Self:
         return type(self)(torch.float64, self.device)
 
@@ -56,7 +66,8 @@ class TorchHost(Host):
     def run(
         self, function: Callable[..., Array], parameters: Any, argument: Any, static: Any
     ) -> Array:
-        dtype = argument.dtype if isinstance(argument, torch.Tensor) else self.dtype
+        value = argument[-1] if isinstance(argument, tuple) else argument
+        dtype = value.dtype if isinstance(value, torch.Tensor) else self.dtype
         # Double precision escapes TF32 with no change to a global flag, and so does its gradient.
         host = replace(self, dtype=torch.float64 if multiplies_coarsely(self.device) else dtype)
         # A user's own code keeps the float type that it was written for.

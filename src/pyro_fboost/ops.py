@@ -1,9 +1,13 @@
 """torch's versions of the core's array operations."""
 
+import warnings
+from collections.abc import Callable
+from typing import Any
+
 import array_api_compat.torch
 import torch
 
-from fboost.core import EXP_LIMIT, Array, EagerOps, Key
+from fboost.core import EXP_LIMIT, Array, EagerOps, Key, find, map_arrays
 
 _SMALL = 4096  # elements, below which the number of calls matters more than the arithmetic
 
@@ -24,6 +28,18 @@ class TorchOps(EagerOps):
 
     def search_rows(self, edges: Array, values: Array) -> Array:
         return torch.searchsorted(edges.contiguous(), values.detach().contiguous())
+
+    def over_members(self, function: Callable, members: Any, arguments: Array) -> Array:
+        if arguments.shape[0] == 1:
+            return super().over_members(function, members, arguments)
+
+        def of_one(arrays: list[Array], argument: Array) -> Array:
+            own = iter(arrays)
+            return function(map_arrays(members, lambda _: next(own)), argument)
+
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "There is a performance drop|torch.searchsorted")
+            return torch.func.vmap(of_one)(find(members, torch.Tensor), arguments)
 
     def silu(self, x: Array) -> Array:
         return torch.nn.functional.silu(x)

@@ -50,7 +50,7 @@ class Bijection(Transform):
         return self._run(Preconditioner.from_free, x)
 
     def _inverse(self, y: torch.Tensor) -> torch.Tensor:
-        return self._run(Preconditioner.to_free, y)
+        return self._run(type(self._support.preconditioner).to_free, y)
 
     def log_abs_det_jacobian(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         return self._run(Preconditioner.log_jacobian, x, self._support.event_dim)

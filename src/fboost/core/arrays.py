@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -90,6 +91,22 @@ class ArrayOps(ABC):
     def map_rows(self, function: Callable, rows: Array, chunk: int = CHUNK_ROWS) -> Array:
         """Apply a row-wise function in chunks, so that memory stays bounded."""
 
+    @abstractmethod
+    def map_draws(self, function: Callable, key: Key, rows: Array) -> Array:
+        """Likewise for function(key, rows), which is random."""
+
+    @abstractmethod
+    def over_members(self, function: Callable, members: Any, arguments: Array) -> Array:
+        """function(member, argument), along the first axis of all their arrays."""
+
+    @abstractmethod
+    def draw_members(self, function: Callable, members: Any, key: Key, count: int) -> Array:
+        """Likewise for function(member, key)."""
+
+    def as_index(self, numbers: Array) -> Array:
+        """A host places every array of a record as floats."""
+        return self.xp.astype(numbers, self.xp.int32)
+
     def asinh(self, x: Array) -> Array:
         """Several times faster than the libraries' own, with the right gradient at zero."""
         sign = 1 - 2 * (x < 0)
@@ -110,6 +127,11 @@ class ArrayOps(ABC):
     def halves(self, x: Array) -> tuple[Array, Array]:
         """Of the first axis."""
         return x[: x.shape[0] // 2], x[x.shape[0] // 2 :]
+
+    def broadcast_rows(self, *arrays: Array) -> list[Array]:
+        """Along all but the last axis."""
+        batch = np.broadcast_shapes(*(array.shape[:-1] for array in arrays))
+        return [self.xp.broadcast_to(array, (*batch, array.shape[-1])) for array in arrays]
 
     def searchsorted(self, edges: Array, values: Array) -> Array:
         return self.xp.searchsorted(edges, values)
@@ -157,6 +179,17 @@ class EagerOps(ArrayOps):
             return function(rows)
         starts = range(0, rows.shape[0], chunk)
         return self.xp.concat([function(rows[start : start + chunk]) for start in starts])
+
+    def map_draws(self, function: Callable, key: Key, rows: Array) -> Array:
+        return self.map_rows(partial(function, key), rows, MAX_DRAWS)
+
+    def over_members(self, function: Callable, members: Any, arguments: Array) -> Array:
+        return self.xp.stack(
+            [function(members.members_at(at), one) for at, one in enumerate(arguments)]
+        )
+
+    def draw_members(self, function: Callable, members: Any, key: Key, count: int) -> Array:
+        return self.xp.stack([function(members.members_at(at), key) for at in range(count)])
 
 
 class NumPyOps(EagerOps):

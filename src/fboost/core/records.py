@@ -34,6 +34,10 @@ class Record(ABC):  # noqa: B024
     def items(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
 
+    def members_at(self, index: Any) -> Self:
+        """Some members, if its arrays are those of several records along a first axis."""
+        return map_arrays(self, lambda array: array[index])
+
 
 class Constant(Record):
     """A record without arrays, which compares and hashes by value."""

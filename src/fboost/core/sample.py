@@ -29,6 +29,9 @@ class Sample:
     weights: Array  # (n,), positive, at any scale
     groups: Array  # (n,), equal for rows that depend on each other
     redundancy: float = 1.0  # rows that it takes to be worth an independent one
+    given: int = (
+        0  # leading columns that are a context, on which the others' density is conditional
+    )
 
     @classmethod
     def independent(cls, rows: Array, weights: Array | None = None) -> Self:
@@ -65,6 +68,10 @@ class Sample:
         mean = self.shares @ self.rows
         centred = self.rows - mean
         return mean, (centred.T * self.shares) @ centred
+
+    def context_first(self, order: Array) -> Array:
+        """An order of the columns, with the given ones moved to their own places."""
+        return np.append(np.arange(self.given), order[order >= self.given])
 
     def quantiles(self, levels: list[float]) -> Array:
         if self.weights.min() == self.weights.max():  # where a plain sort is several times faster

@@ -21,12 +21,15 @@ from fboost.data.validation import (
 _NEGLIGIBLE_WEIGHT = 1e-12
 
 
-def clean(layout: Layout, listed: Array, given: Array | None, rng: Rng) -> Sample:
-    """Weighted rows strictly inside the support, from those listed and any weights given."""
-    weights = np.ones(len(listed)) if given is None else given
+def clean(layout: Layout, listed: Array, stated: Array | None, rng: Rng, given: int = 0) -> Sample:
+    """Weighted rows strictly inside the support, from those listed and any weights stated.
+
+    The first `given` columns are a context, which needs no density and stays as it is.
+    """
+    weights = np.ones(len(listed)) if stated is None else stated
     kept = weights > _NEGLIGIBLE_WEIGHT
     rows, weights = check_values(layout, listed[kept]), weights[kept]
-    if given is not None and is_lattice(layout, listed):
+    if stated is not None and not given and is_lattice(layout, listed):
         sample = histogram(layout, listed, rows, weights, rng)
         off_bounds(layout, sample.rows, rng)
         return sample
@@ -35,14 +38,14 @@ def clean(layout: Layout, listed: Array, given: Array | None, rng: Rng) -> Sampl
         order = np.argsort(np.flatnonzero(kept) % walkers, kind="stable")
         rows, weights = rows[order], weights[order]
     check_rows(layout, len(rows), weighted=not kept.all())
-    point_masses = find_point_masses(layout, rows, weights)
-    rows, weights = merge_repeats(rows, weights, point_masses, rng)
+    point_masses = find_point_masses(layout, rows, weights, given)
+    rows, weights = merge_repeats(rows, weights, point_masses, rng, given)
     if len(rows) > 1:  # a lone row is better described as constant columns
-        check_worth(layout, weights, weighted=given is not None)
+        check_worth(layout, weights, weighted=stated is not None)
     check_vector_point_masses(layout, Sample.independent(rows, weights))
-    check_columns(layout, Sample.independent(rows, weights))
-    sample = in_blocks(rows, weights)
-    dequantise(layout, sample.rows, point_masses, rng)
+    check_columns(layout, replace(Sample.independent(rows, weights), given=given))
+    sample = replace(in_blocks(rows, weights), given=given)
+    dequantise(layout, sample, point_masses, rng)
     return sample
 
 

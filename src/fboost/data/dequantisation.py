@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from fboost.core import Array, Interval, Layout, Rng
+from fboost.core import Array, Interval, Layout, Rng, Sample
 from fboost.data.grids import off_grid, on_grid
 from fboost.data.point_masses import point_mass_values, spike
 
@@ -13,14 +13,14 @@ _GAP = Interval(0.0, math.inf)
 
 
 def merge_repeats(
-    rows: Array, weights: Array, point_masses: dict[int, Array], rng: Rng
+    rows: Array, weights: Array, point_masses: dict[int, Array], rng: Rng, given: int
 ) -> tuple[Array, Array]:
     """One row for each draw that was repeated, with their joint weight, in the original order.
 
     A row with a point mass in every column is a draw of its own, or as many as its weight says.
     """
     massed = np.zeros(len(rows), bool)
-    if len(point_masses) == rows.shape[1]:
+    if len(point_masses) == rows.shape[1] - given:
         massed = np.all([np.isin(rows[:, at], values) for at, values in point_masses.items()], 0)
         if not massed.all():
             usual = weights[~massed] @ weights[~massed] / weights[~massed].sum()
@@ -47,9 +47,10 @@ def _fingerprints(rows: Array) -> Array:
     return hashes
 
 
-def dequantise(layout: Layout, rows: Array, point_masses: dict[int, Array], rng: Rng) -> None:
+def dequantise(layout: Layout, sample: Sample, point_masses: dict[int, Array], rng: Rng) -> None:
     """In place: point masses become spikes, rounded values fill their cells, none is on a bound."""
-    for constraint, column in layout.scalar_columns():
+    rows = sample.rows
+    for constraint, column in layout.scalar_columns()[sample.given :]:
         values, massed = rows[:, column], point_masses.get(column, ())
         places, rest = [values == value for value in massed], ~np.isin(values, massed)
         others = values[rest]

@@ -12,9 +12,9 @@ _FLOAT32_STEPS = 128  # the least width, so that the spike's shape survives roun
 _LOG_SD = 0.5  # of a spike's distance from the bound that it sits on, which keeps it compact
 
 
-def find_point_masses(layout: Layout, rows: Array, weights: Array) -> dict[int, Array]:
+def find_point_masses(layout: Layout, rows: Array, weights: Array, given: int) -> dict[int, Array]:
     """The point masses of each scalar column that has any."""
-    pairs = layout.scalar_columns()
+    pairs = layout.scalar_columns()[given:]
     found = {column: point_mass_values(rows, column, one, weights) for one, column in pairs}
     return {column: values for column, values in found.items() if len(values)}
 

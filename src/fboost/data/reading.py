@@ -120,9 +120,14 @@ def _is_empty(item: Any) -> bool:
     return str(item).strip() in ("", "None", "nan", "<NA>", "NaT")
 
 
-def as_floats(host: Host, columns: Mapping[str, Any]) -> dict[str, Array]:
-    arrays = {name: _as_floats(host, name, values) for name, values in columns.items()}
+def as_floats(host: Host, columns: Mapping[str, Any], booleans: bool = False) -> dict[str, Array]:
+    arrays = {name: _as_floats(host, name, values, booleans) for name, values in columns.items()}
     if refused := [name or "the data" for name, array in arrays.items() if array is None]:
+        if booleans:
+            raise ValueError(
+                f"{refused}: a context holds numbers or booleans. Convert dates to numbers, and "
+                "text or categories to one boolean column for each level (pandas.get_dummies)."
+            )
         raise ValueError(
             f"{refused}: text, dates, booleans and categories have no density. Drop them, or "
             "convert any that are really numbers."
@@ -141,13 +146,14 @@ def _as_array(host: Host, name: str, values: Any) -> Array:
         ) from None
 
 
-def _as_floats(host: Host, name: str, values: Any) -> Array | None:
+def _as_floats(host: Host, name: str, values: Any, booleans: bool = False) -> Array | None:
     if str(getattr(values, "dtype", "")).lower().startswith(("categor", "enum")):
         return None
     array = _as_array(host, name, values)
     if array.dtype == object:
         kinds = set(map(type, array.flat))
-        numeric = bool not in kinds and all(issubclass(k, numbers.Number | None) for k in kinds)
+        numeric = all(issubclass(kind, numbers.Number | np.bool_ | None) for kind in kinds)
+        numeric &= booleans or not kinds & {bool, np.bool_}
     else:
-        numeric = array.dtype.kind in "fiu"
+        numeric = array.dtype.kind in "fiu" + "b" * booleans
     return array.astype(float, copy=False) if numeric else None

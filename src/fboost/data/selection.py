@@ -22,7 +22,7 @@ def select(table: Table, sites: Sequence[str] | None, support: Any) -> Selection
         wanted = [*(support if isinstance(support, Mapping) else ()), *as_names(sites)]
         available = table.names([str(name).strip() for name in wanted])
     arrays = table.floats(available if sites is None else pick_names(sites, available))
-    return _declared_layout(table.host, arrays, by_known_names(support, available)), arrays
+    return declared_layout(table.host, arrays, by_known_names(support, available)), arrays
 
 
 def select_like(table: Table, layout: Layout) -> dict[str, Array]:
@@ -83,7 +83,7 @@ def supports_by_name(support: Any, names: Sequence[str]) -> Mapping[str, Any]:
     return dict(zip(names, support, strict=True))
 
 
-def _declared_layout(host: Host, arrays: Mapping[str, Array], support: Any) -> Layout:
+def declared_layout(host: Host, arrays: Mapping[str, Array], support: Any) -> Layout:
     for name, values in arrays.items():
         if not values.ndim or not values.size:
             raise ValueError(

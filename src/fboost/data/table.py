@@ -52,9 +52,11 @@ class Table:
         empty = self._empty_rows_of(name)
         return bool(empty.size and empty.all())
 
-    def floats(self, names: Sequence[str]) -> dict[str, Array]:
+    def floats(self, names: Sequence[str], booleans: bool = False) -> dict[str, Array]:
         sources = [source for name in names for source in self._sources(name)]
-        arrays = as_floats(self.host, {source: self._columns[source] for source in sources})
+        arrays = as_floats(
+            self.host, {source: self._columns[source] for source in sources}, booleans
+        )
         return {
             name: arrays[name.strip()]
             if name.strip() in self._columns

@@ -120,17 +120,20 @@ def check_columns(layout: Layout, sample: Sample) -> None:
         varying[span] = unbound[span] | (not constraint.is_matrix)
     labels = np.array(layout.labels)
     counts = np.array([_count_values(column) for column in sample.rows.T])
-    few = varying & (counts < _MIN_VALUES)
+    coarse = varying & (counts < _MIN_VALUES)
+    few = coarse & (np.arange(layout.size) >= sample.given)
     faults = {
         "constant": labels[few & (counts == 1)],
         f"fewer than {_MIN_VALUES} distinct values": labels[few & (counts > 1)],
     }
-    candidates = np.flatnonzero(unbound & ~few)
+    candidates = np.flatnonzero(unbound & ~coarse)
     rows = sample.at_most(_CHECKED_ROWS, fixed_stream()).rows
     for kind, search in (("an exact linear", linear_functions), ("a", smooth_functions)):
         # Again without those found, so that the rest will pass this same check.
         while len(candidates) and (derived := search(rows[:, candidates])):
             for column, sources in derived.items():
+                if candidates[[column, *sources]].max() < sample.given:
+                    continue
                 fault = f"{kind} function of {_some(labels[candidates[sources]])}"
                 faults[fault] = np.append(faults.get(fault, labels[:0]), labels[candidates[column]])
             candidates = np.delete(candidates, list(derived))

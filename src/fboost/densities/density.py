@@ -7,13 +7,24 @@ from functools import partial
 
 import numpy as np
 
-from fboost.core import MAX_DRAWS, NUMPY, Array, ArrayOps, Key, Record, Rng, Shape, even_part
+from fboost.core import (
+    MAX_DRAWS,
+    NUMPY,
+    Array,
+    ArrayOps,
+    Key,
+    Record,
+    Rng,
+    Sample,
+    Shape,
+    even_part,
+)
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
 class Density(Record):
-    """A normalised density over rows of shape (n, d).
+    """A normalised density over rows of shape (n, d), or over their last columns given the first.
 
     The methods that give a density change this node alone; `rewrite` takes them through a tree.
     """
@@ -28,6 +39,10 @@ class Density(Record):
     @abstractmethod
     def sample(self, ops: ArrayOps, key: Key, count: int) -> Array:
         """Independent draws from exactly the density that `log_prob` states."""
+
+    def complete(self, ops: ArrayOps, key: Key, rows: Array) -> Array:
+        """These rows, with a draw in the place of the columns that are not given."""
+        return self.sample(ops, key, rows.shape[0])
 
     def with_features(self, ops: ArrayOps, rows: Array) -> tuple[Array, list[Array]]:
         """The log-density, and blocks (k, n) of by-products that help a classifier."""
@@ -58,6 +73,12 @@ class Density(Record):
 def categorical(ops: ArrayOps, key: Key, log_weights: Array, count: int) -> Array:
     edges = ops.xp.cumsum(ops.xp.exp(log_weights), axis=0)
     return ops.searchsorted(edges[:-1], ops.uniform(key, (count,), edges) * edges[-1])
+
+
+def choose(ops: ArrayOps, logits: Array, uniform: Array) -> Array:
+    """One of k for each of n, from logits (k, n)."""
+    edges = ops.xp.cumsum(ops.xp.exp(logits - ops.logsumexp(logits)), axis=0)
+    return (edges[:-1] < uniform).sum(0)
 
 
 def proposals_for(log_acceptance: float) -> float:
@@ -104,3 +125,12 @@ def log_prob(density: Density, rows: Array) -> Array:
 def draw(density: Density, count: int, rng: Rng, dtype: type = np.float32) -> Array:
     """In NumPy."""
     return sample_in_chunks(NUMPY, density, rng, count).astype(dtype)
+
+
+def draw_like(density: Density, sample: Sample, count: int, rng: Rng) -> Array:
+    """In NumPy, in the sample's own contexts if it has any."""
+    if not sample.given:
+        return draw(density, count, rng)
+    return NUMPY.map_draws(
+        partial(density.complete, NUMPY), rng, sample.rows[sample.draw(count, rng)]
+    )

@@ -100,11 +100,14 @@ class GaussianMixture(_Elliptical):
     def dim(self) -> int:
         return self.means.shape[1]
 
+    def whiten(self, ops: ArrayOps, rows: Array) -> Array:
+        """(d, k, n), by each component."""
+        white = ops.affine(self.whiteners, rows.T, self.offsets)
+        return white.reshape(self.dim, self.means.shape[0], rows.shape[0])
+
     def log_terms(self, ops: ArrayOps, rows: Array) -> Array:
         """(k, n): each component's density times its weight."""
-        size, dim = self.means.shape
-        white = ops.affine(self.whiteners, rows.T, self.offsets)
-        squares = ops.sum_squares(white.reshape(dim, size, rows.shape[0]))
+        squares = ops.sum_squares(self.whiten(ops, rows))
         if self.tails is None:
             return self.log_peaks - squares
         return self.log_peaks + self.tails.log_kernel(ops, squares)

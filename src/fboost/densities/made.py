@@ -1,7 +1,8 @@
 """A masked autoregressive network (MADE; Germain et al. 2015), with a mixture for each column.
 
 Arrays hold one row of data in each *column*, so that sums over a few mixture components run
-along contiguous memory. Hidden units come in d - 1 groups, and group j sees columns 0..j.
+along contiguous memory. Hidden units come in groups, each of which sees one more column than the
+last. The first sees the given columns or, if there are none, column 0.
 """
 
 from dataclasses import replace
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fboost.core import FAR, Array, ArrayOps, Key, rows_in_cache
-from fboost.densities.density import LOG_SQRT_2PI, Density
+from fboost.densities.density import LOG_SQRT_2PI, Density, choose
 from fboost.densities.student import Contamination
 
 _MAX_DEVIATE = 1e15  # whose square is finite in float32
@@ -48,34 +49,37 @@ class Pass(NamedTuple):
 
 
 class MADE(Density):
-    """With g units in a group, h = (d - 1) g hidden units and k components."""
+    """With d columns of which f are free, h hidden units and k components."""
 
     whitener: Array  # (d, d): reorders columns, then removes their linear dependence
     colourer: Array  # (d, d): the inverse
     views: Array  # (d, 2, d): each column before and after that, from the whitened ones
     reach: Array  # (d, 2, 1): where each view saturates, somewhat beyond the data
-    limits: Array  # (4, d, 1): the least and greatest centre, then log-width, of a component
+    limits: Array  # (4, f, 1): the least and greatest centre, then log-width, of a component
     log_constant: Array
     first_weight: Array  # (h, 3 d)
     first_bias: Array  # (h, 1)
     second_weight: Array  # (2 h, h): values, then gates
     second_bias: Array  # (2 h, 1)
-    head_weight: Array  # ((3 k + 2) d, h)
-    head_bias: Array  # ((3 k + 2) d, 1)
-    skip_weight: Array  # (2 d, 3 d): straight from the inputs to shift and log-scale
+    head_weight: Array  # ((3 k + 2) f, h)
+    head_bias: Array  # ((3 k + 2) f, 1)
+    skip_weight: Array  # (2 f, 3 d): straight from the inputs to shift and log-scale
     tails: Contamination | None = None  # of each column's components
     log_scale_limit: float = 15.0  # scales of 1e-7 to 1e7, which is all that float32 resolves
+    given: int = 0
 
     @classmethod
-    def from_parameters(cls, whitener: Array, **others: Any) -> Self:
+    def from_parameters(cls, whitener: Array, given: int = 0, **others: Any) -> Self:
         triangle = whitener[:, np.argsort((whitener != 0).argmax(0))]
         views = np.stack([np.linalg.inv(triangle), np.eye(len(triangle))], axis=1)
-        log_constant = np.asarray(np.log(np.diag(triangle)).sum() - len(triangle) * LOG_SQRT_2PI)
-        return cls(whitener, np.linalg.inv(whitener), views, log_constant=log_constant, **others)
+        log_constant = np.asarray((np.log(np.diag(triangle)[given:]) - LOG_SQRT_2PI).sum())
+        colourer = np.linalg.inv(whitener)
+        return cls(whitener, colourer, views, log_constant=log_constant, given=given, **others)
 
     def with_tails(self, shares: Array, widths: Array, everywhere: bool) -> Density:
-        learned = self.head_weight.reshape(-1, self.dim, self.head_weight.shape[1]).any((0, 2))
-        learned[0] |= np.ptp(self.head_bias[2 * self.dim :: self.dim]) > 0
+        free = self.dim - self.given
+        learned = self.head_weight.reshape(-1, free, self.head_weight.shape[1]).any((0, 2))
+        learned[0] |= np.ptp(self.head_bias[2 * free :: free]) > 0
         by_column = np.outer(shares, learned | everywhere)
         return replace(self, tails=Contamination.of(by_column, widths, 1))
 
@@ -86,20 +90,24 @@ class MADE(Density):
     def dim(self) -> int:
         return self.whitener.shape[0]
 
+    def _all_inputs(self, ops: ArrayOps, white: Array) -> Array:
+        dim, count = white.shape
+        views = (self.views.reshape(2 * dim, dim) @ white).reshape(dim, 2, count)
+        return _inputs(ops, views, self.reach)
+
     def forward(self, ops: ArrayOps, rows: Array) -> Pass:
         count, dim = rows.shape
-        width = self.first_bias.shape[0]
+        width, free = self.first_bias.shape[0], dim - self.given
         white = self.whitener @ rows.T
-        views = (self.views.reshape(2 * dim, dim) @ white).reshape(dim, 2, count)
-        inputs = _inputs(ops, views, self.reach).reshape(3 * dim, count)
+        inputs, white = self._all_inputs(ops, white).reshape(3 * dim, count), white[self.given :]
         first_in = ops.affine(self.first_weight, inputs, self.first_bias)
         first = ops.silu(first_in)
         second_in = ops.affine(self.second_weight, first, self.second_bias)
         gate = ops.silu(second_in[width:])
         hidden = first + second_in[:width] * gate
         head = ops.affine(self.head_weight, hidden, self.head_bias)
-        head = head.reshape(self.head_bias.shape[0] // dim, dim, count)
-        skip = (self.skip_weight @ inputs).reshape(2, dim, count)
+        head = head.reshape(self.head_bias.shape[0] // free, free, count)
+        skip = (self.skip_weight @ inputs).reshape(2, free, count)
         mixtures = _conditionals(ops, head, skip, self.limits, self.log_scale_limit)
 
         widths = ops.xp.exp(mixtures.log_widths)
@@ -125,42 +133,48 @@ class MADE(Density):
         return result.log_prob, [ops.asinh(ops.clip(residuals, -FAR, FAR))]
 
     def sample(self, ops: ArrayOps, key: Key, count: int) -> Array:
+        return self.complete(ops, key, ops.zeros((count, self.dim), self.whitener))
+
+    def complete(self, ops: ArrayOps, key: Key, rows: Array) -> Array:
         """Column by column, computing each group of units once: one pass of the network in all."""
-        xp, like = ops.xp, self.whitener
-        dim, width = like.shape[0], self.first_bias.shape[0]
-        groups, size = dim - 1, width // (dim - 1)
+        (count, dim), given, width = rows.shape, self.given, self.first_bias.shape[0]
+        free, start = dim - given, max(given, 1)  # the first column that has a group of units
+        groups, size = dim - start, width // (dim - start)
         first_weight = self.first_weight.reshape(groups, size, 3 * dim)
         first_bias = self.first_bias.reshape(groups, size, 1)
         second_weight = self.second_weight.reshape(2, groups, size, width)
         second_bias = self.second_bias.reshape(2, groups, size, 1)
-        head_weight = self.head_weight.reshape(-1, dim, width)
-        head_bias = self.head_bias.reshape(-1, dim, 1)
-        skip_weight = self.skip_weight.reshape(2, dim, 3 * dim)
+        head_weight = self.head_weight.reshape(-1, free, width)
+        head_bias = self.head_bias.reshape(-1, free, 1)
+        skip_weight = self.skip_weight.reshape(2, free, 3 * dim)
         choice_key, noise_key, stretch_key = ops.split(key, 3)
-        choices = ops.uniform(choice_key, (dim, count), like)
-        noise = ops.normal(noise_key, (dim, count), like)
+        choices = ops.uniform(choice_key, (free, count), rows)
+        noise = ops.normal(noise_key, (free, count), rows)
         if self.tails is not None:
             noise = noise * self.tails.stretches(ops, stretch_key, count)
 
-        def draw(column: Array, inputs: Array, hidden: Array) -> Array:
-            head = head_weight[:, column] @ hidden.reshape(width, count) + head_bias[:, column]
-            skip = skip_weight[:, column] @ inputs.reshape(3 * dim, count)
-            mixture = _conditionals(ops, head, skip, self.limits[:, column], self.log_scale_limit)
-            return _draw(ops, mixture, choices[column], noise[column])
+        def draw(at: Array, inputs: Array, hidden: Array) -> Array:
+            head = head_weight[:, at] @ hidden.reshape(width, count) + head_bias[:, at]
+            skip = skip_weight[:, at] @ inputs.reshape(3 * dim, count)
+            mixture = _conditionals(ops, head, skip, self.limits[:, at], self.log_scale_limit)
+            return _draw(ops, mixture, choices[at], noise[at])
 
         def advance(group: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
-            white, inputs, first, hidden = state
-            views = self.views[group] @ white
-            inputs = ops.put(inputs, group, _inputs(ops, views, self.reach[group]))
+            (white, inputs, first, hidden), last = state, group + start - 1
+            inputs = ops.put(inputs, last, _inputs(ops, self.views[last] @ white, self.reach[last]))
             first_in = first_weight[group] @ inputs.reshape(3 * dim, count) + first_bias[group]
             first = ops.put(first, group, ops.silu(first_in))
             second = second_weight[:, group] @ first.reshape(width, count) + second_bias[:, group]
             hidden = ops.put(hidden, group, first[group] + second[0] * ops.silu(second[1]))
-            return ops.put(white, group + 1, draw(group + 1, inputs, hidden)), inputs, first, hidden
+            drawn = draw(last + 1 - given, inputs, hidden)
+            return ops.put(white, last + 1, drawn), inputs, first, hidden
 
-        inputs = ops.zeros((dim, 3, count), like)
-        first, hidden = (ops.zeros((groups, size, count), like) for _ in range(2))
-        white = ops.put(xp.zeros_like(noise), 0, draw(0, inputs, hidden))
+        first, hidden = (ops.zeros((groups, size, count), rows) for _ in range(2))
+        if given:
+            inputs = self._all_inputs(ops, white := self.whitener @ rows.T)
+        else:
+            inputs = ops.zeros((dim, 3, count), rows)
+            white = ops.put(ops.xp.zeros_like(noise), 0, draw(0, inputs, hidden))
         white = ops.repeat(groups, advance, (white, inputs, first, hidden))[0]
         return white.T @ self.colourer.T
 
@@ -186,8 +200,6 @@ def _conditionals(
 
 
 def _draw(ops: ArrayOps, mixture: Conditionals, choice: Array, noise: Array) -> Array:
-    xp = ops.xp
-    edges = xp.cumsum(xp.exp(mixture.logits - ops.logsumexp(mixture.logits)), axis=0)
-    chosen = (edges[:-1] < choice).sum(0)[None]
+    xp, chosen = ops.xp, choose(ops, mixture.logits, choice)[None]
     centre = xp.take_along_axis(mixture.centres, chosen, axis=0)[0]
     return centre + noise * xp.exp(xp.take_along_axis(mixture.log_widths, chosen, axis=0)[0])

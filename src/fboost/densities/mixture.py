@@ -46,6 +46,14 @@ class Mixture(Density):
                 drawn.append(rows)
         return ops.xp.concat(drawn)[places]
 
+    def complete(self, ops: ArrayOps, key: Key, rows: Array) -> Array:
+        choice_key, *part_keys = ops.split(key, len(self.parts) + 1)
+        chosen = categorical(ops, choice_key, self.log_weights, rows.shape[0])
+        drawn = [
+            one.complete(ops, own, rows) for one, own in zip(self.parts, part_keys, strict=True)
+        ]
+        return ops.xp.take_along_axis(ops.xp.stack(drawn), chosen[None, :, None], axis=0)[0]
+
     def without_tails(self) -> Density:
         kept = [not part.is_defensive for part in self.parts]
         return blend(self.parts, np.exp(self.log_weights) * kept) if any(kept) else self

@@ -155,7 +155,13 @@ class Warped(Density):
         return log_density + log_jacobian, features or [ops.asinh(straight.T)]
 
     def sample(self, ops: ArrayOps, key: Key, count: int) -> Array:
-        rows = self.inner.sample(ops, key, count)
+        return self._unwarped(ops, self.inner.sample(ops, key, count))
+
+    def complete(self, ops: ArrayOps, key: Key, rows: Array) -> Array:
+        """Its warps leave the given columns as they are."""
+        return self._unwarped(ops, self.inner.complete(ops, key, rows))
+
+    def _unwarped(self, ops: ArrayOps, rows: Array) -> Array:
         for warp in self.warps[::-1]:
             rows = warp.inverse_rows(ops, rows)
         return rows

@@ -11,6 +11,7 @@ from fboost.core import Array, Constraint, Host, Layout, find, fixed_stream, rew
 from fboost.densities.density import Density
 from fboost.densities.mixture import Mixture, blend
 from fboost.densities.transformed import Constrained, Standardised, Vague, through
+from fboost.fits.family import Family
 from fboost.fits.fit import Fit, sample_of
 from fboost.fits.report import Report
 from fboost.fits.wrapping import Wrapped, truncate, wrap
@@ -23,6 +24,8 @@ from fboost.transforms.support import SupportTransform
 # Of the vague part's Student-t's. Each overlaps the next, so a sampler can pass between them.
 _VAGUE_SHARES, _VAGUE_WIDTHS = np.array([0.15, 0.2, 0.65]), np.array([1.0, 3.0, 10.0])
 _VAGUE_REACH = 3.5  # under a logarithm, past which the vague part must fall fast to have moments
+# In standard units: about that of any rows; and in normal scores, which near a bound much faster.
+_ROWS_REACH, _SCORES_REACH = 4.0, 2.0
 
 
 def mix_fits(host: Host, parts: Sequence[Fit | Any], weights: Sequence[float] | None) -> Fit:
@@ -90,10 +93,28 @@ def restrict(fit: Fit, layout: Layout) -> Fit:
 
 
 def robustify(fit: Fit, weight: float) -> Fit:
+    note = _vague_note(weight)
+    return fit.mixed_with([_vague(fit.layout, fit.density)], [weight], note)
+
+
+def robustify_family(family: Family, weight: float) -> Family:
+    note, (support, inner) = _vague_note(weight), family.density.joint.items().values()
+    reach = np.maximum(_VAGUE_REACH / support.scale, _ROWS_REACH)
+    for margins in support.warps:
+        reach[margins.columns] = _SCORES_REACH
+    vague = _heavy(
+        rewrite(inner, lambda node: node.bare(), Density), support, np.stack([-reach, reach])
+    )
+    joint = Constrained(support, blend([inner, vague], [1 - weight, weight]))
+    old = family.report
+    report = Report(old.base, stopped=old.stopped, notes=(*old.notes, note))
+    return replace(family, density=replace(family.density, joint=joint), report=report)
+
+
+def _vague_note(weight: float) -> str:
     if not 0 <= weight <= 1:
         raise ValueError(f"weight must lie between 0 and 1, not {weight}.")
-    note = f"{weight:g} of the mass is a vague part"
-    return fit.mixed_with([_vague(fit.layout, fit.density)], [weight], note)
+    return f"{weight:g} of the mass is a vague part"
 
 
 def _vague(layout: Layout, density: Density) -> Density:
@@ -118,5 +139,9 @@ def _vague(layout: Layout, density: Density) -> Density:
     standard = support.standardise(sample).rows
     reach = _VAGUE_REACH / support.scale
     ends = np.stack([np.minimum(standard.min(0), -reach), np.maximum(standard.max(0), reach)])
+    return Vague(support, _heavy(body, support, ends))
+
+
+def _heavy(body: Density, support: SupportTransform, ends: Array) -> Density:
     heavy = contaminated(body, _VAGUE_SHARES, _VAGUE_WIDTHS, everywhere=True)
-    return Vague(support, within_knees(heavy, support, ends))
+    return within_knees(heavy, support, ends)

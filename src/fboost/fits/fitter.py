@@ -11,10 +11,10 @@ import numpy as np
 from fboost.boosting.ceiling import normalise
 from fboost.boosting.loop import boost
 from fboost.boosting.masses import ModeMasses
-from fboost.boosting.options import PROMISED_ACCEPTANCE, Options
+from fboost.boosting.options import PROMISED_ACCEPTANCE, Options, Policy
 from fboost.boosting.rounds import Round
 from fboost.boosting.state import BoostingState
-from fboost.core import HUGE, Array, Host, Layout, Sample, Stream, fixed_stream, progress_bar
+from fboost.core import HUGE, Array, Host, Layout, Rng, Sample, Stream, fixed_stream, progress_bar
 from fboost.data.validation import beyond_float32, check_standardised
 from fboost.densities.boosted import BoostedDensity
 from fboost.densities.density import Density, log_prob
@@ -30,7 +30,15 @@ from fboost.transforms.support import SupportTransform
 
 HELD_OUT_PARTS = 8  # the base is fitted again on all of them, so only the rounds lose an eighth
 _MAX_HELD_OUT = 20_000  # which judge a gain to well under the least that is worthwhile
-_SUPPORT_ROWS = 20_000  # which fix each column's centre and scale to 1%
+SUPPORT_ROWS = 20_000  # which fix each column's centre and scale to 1%
+
+
+def held_out(sample: Sample, policy: Policy, rng: Rng) -> tuple[Sample, Sample]:
+    """Training rows and held-out ones, of which there are none if the rows are few."""
+    if policy.min_rows and sample.effective_size < max(policy.min_rows, 2 * sample.dim):
+        return sample, sample[:0]
+    parts = max(HELD_OUT_PARTS, len(sample) // _MAX_HELD_OUT)
+    return sample.split(min(parts, len(np.unique(sample.groups))), rng)
 
 
 class Fitter:
@@ -49,22 +57,14 @@ class Fitter:
     ) -> None:
         self.layout, self.seed, self._absorbed = layout, seed, absorbed
         self._recipe, self._options, self._rng = recipe, options, Stream.TRAINING.of(seed)
-        self.sample = some = sample.at_most(_SUPPORT_ROWS, self._rng)
+        self.sample = some = sample.at_most(SUPPORT_ROWS, self._rng)
         self._needs_float64 = beyond_float32(layout, some)
         self.host = host.widened(self._needs_float64) if self._needs_float64 else host
         self.support = support or SupportTransform.fitted(layout.constraints, some)
         check_standardised(layout, self.support.standardise(some, float).rows)
-        self.train, self.held = self._split(sample)
+        self.train, self.held = held_out(sample, recipe.policy, self._rng)
         self._radial: Base | None = None
         self._rounds: list[tuple[BoostedDensity, Round]] = []
-
-    def _split(self, sample: Sample) -> tuple[Sample, Sample]:
-        if (least := self._recipe.policy.min_rows) and sample.effective_size < max(
-            least, 2 * sample.dim
-        ):
-            return sample, sample[:0]
-        parts = max(HELD_OUT_PARTS, len(sample) // _MAX_HELD_OUT)
-        return sample.split(min(parts, len(np.unique(sample.groups))), self._rng)
 
     @cached_property
     def data(self) -> TrainingSet:
@@ -168,7 +168,7 @@ class Fitter:
     @cached_property
     def _modes(self) -> ModeMasses:
         rng, rows = Stream.MODE_MASSES.of(self.seed), self.data.train + self.data.held
-        return ModeMasses(rows.at_most(_SUPPORT_ROWS, rng), self._recipe.policy, rng)
+        return ModeMasses(rows.at_most(SUPPORT_ROWS, rng), self._recipe.policy, rng)
 
     @cached_property
     def final_base(self) -> Density:

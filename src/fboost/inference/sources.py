@@ -12,6 +12,7 @@ import numpy as np
 from fboost.boosting.options import Options
 from fboost.core import Array, Host, Layout, Model, Progress, Stream, fixed_stream, progress_bar
 from fboost.data.cleaning import clean
+from fboost.data.contexts import Parted, part_by_name, part_by_number
 from fboost.data.distributions import joint_of
 from fboost.data.selection import Selection, select
 from fboost.data.table import Table
@@ -55,6 +56,12 @@ class Request(NamedTuple):
         sample = clean(layout, *self.table.rows(arrays), Stream.DEQUANTISATION.of(self.seed))
         return Fitter(host, layout, sample, recipe, self.options, self.seed, self.absorbed)
 
+    def in_order(self, names: Sequence[str] | None) -> "Request":
+        """With its sites in this order, if they are these."""
+        if names and self.table.is_named and sorted(names) == sorted(self.selection()[0].names):
+            return self._replace(sites=names)
+        return self
+
     def selection(self) -> Selection:
         if self.model is not None:
             return select_sites(self.table, self.model, self.sites, self.support)
@@ -62,6 +69,29 @@ class Request(NamedTuple):
         if self.support is None and not isinstance(self.base, str):
             layout = layout.over(wrap(self.table.host, self.base, layout).layout.constraints)
         return layout, arrays
+
+    def parted(self, given: Any) -> Parted:
+        """For a family."""
+        table, model = self.table, self.model
+        if _is_customised(self):
+            raise ValueError(
+                "A family has the automatic base and no rounds. With given=, leave out base, "
+                "divergence, step, learner and sampler."
+            )
+        if not table.is_named and model is None and self.sites is None:
+            return part_by_number(table, given, self.support)
+        table.require_names()
+        latents = None if model is None else list(read_structure(model, runs=1).latents)
+
+        def chosen(sites: Sequence[str], support: Any) -> Selection:
+            return self._replace(sites=sites, support=support).selection()
+
+        return part_by_name(table, given, self.sites, self.support, latents, chosen)
+
+
+def _is_customised(request: Request) -> bool:
+    is_automatic = isinstance(request.base, str) and request.base == "auto"
+    return request.options.is_customised or not is_automatic
 
 
 class Fitting:
@@ -78,10 +108,7 @@ class Fitting:
         if budget is not None and not (isinstance(budget, numbers.Real) and 0 <= budget < math.inf):
             raise ValueError(f"max_evaluations must be None or a number from 0 up, not {budget!r}.")
         is_given = not (self._is_auto or log_density is None)
-        self._is_customised = request.options.is_customised or not (
-            isinstance(request.base, str) and request.base == "auto"
-        )
-        if is_given and self._is_customised:
+        if is_given and _is_customised(request):
             raise ValueError(
                 "base, divergence, step, learner and sampler are for learning from draws alone. "
                 "Leave them out, or leave out log_density."
@@ -147,7 +174,7 @@ class Fitting:
 
     def _from_model(self, model: Any, tell: Progress) -> Fit:
         request, fitter = self._request, self.fitter
-        if self._is_customised:
+        if _is_customised(request):
             raise CannotTeachError("a base or a way of boosting was chosen")
         try:
             found = read_structure(model, request.table.peek, runs=1)

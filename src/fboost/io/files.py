@@ -15,6 +15,8 @@ import numpy as np
 from fboost.core import Array, External, find
 from fboost.densities.density import log_prob
 from fboost.densities.external import ExternalDensity
+from fboost.fits.batch import Batch
+from fboost.fits.family import Family
 from fboost.fits.fit import Fit
 from fboost.io.migrations import MIGRATIONS
 from fboost.io.schema import decode, encode
@@ -25,7 +27,7 @@ _DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError
 _MISFIT = LookupError, TypeError, ValueError, AttributeError
 
 
-def save(fit: Fit, path: str | os.PathLike[str]) -> None:
+def save(fit: Fit | Family | Batch, path: str | os.PathLike[str]) -> None:
     arrays: dict[str, Array] = {}
     externals: dict[str, list[External]] = {}
 
@@ -50,7 +52,9 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
         scratch.unlink(missing_ok=True)
 
 
-def load(path: str | os.PathLike[str], supply: Callable[[str, int], External]) -> Fit:
+def load(
+    path: str | os.PathLike[str], supply: Callable[[str, int], External]
+) -> Fit | Family | Batch:
     """`supply` gives the user's code that the file lacks, by argument name and position."""
     unreadable = ValueError(
         f"{path} is not a whole fboost file: it is truncated, damaged or of another kind. Save "
@@ -81,7 +85,7 @@ def load(path: str | os.PathLike[str], supply: Callable[[str, int], External]) -
         fit = decode(tree)
     except _MISFIT as error:
         raise unreadable from error
-    if not isinstance(fit, Fit):
+    if not isinstance(fit, Fit | Family | Batch):
         raise unreadable
     for part in find(fit, ExternalDensity):
         _require_same(part)

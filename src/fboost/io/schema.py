@@ -22,6 +22,7 @@ from fboost.core import (
     Record,
     Simplex,
     Site,
+    Tree,
     ZeroSum,
     is_array,
     map_arrays,
@@ -33,11 +34,14 @@ from fboost.densities.gaussian import Gaussian, GaussianMixture, LinearGaussian
 from fboost.densities.local_scales import LocalScales, ScaledSurrogate
 from fboost.densities.made import MADE
 from fboost.densities.mixture import Mixture
+from fboost.densities.regression import MixtureRegression
 from fboost.densities.student import Contamination, StudentT
 from fboost.densities.surrogate import PowerTails, Surrogate
 from fboost.densities.taught import TaughtDensity
 from fboost.densities.transformed import Boxed, Constrained, Standardised, Truncated, Vague, Warped
+from fboost.fits.batch import Batch
 from fboost.fits.extent import Extent
+from fboost.fits.family import ConditionalDensity, Family
 from fboost.fits.fit import Fit
 from fboost.fits.report import Report
 from fboost.transforms.autoregressive import SparseAutoregressive
@@ -79,6 +83,11 @@ SCHEMA = {
         Fit, "layout", "preconditioner", "site_preconditioners", "density", "has_rounds", "report",
         "needs_float64", "absorbed", "extent",
     ),
+    "batch": _kind(Batch, "members"),
+    "family": _kind(
+        Family, "layout", "contexts", "preconditioner", "density", "report", "needs_float64"
+    ),
+    "conditional": _kind(ConditionalDensity, "selector", "centre", "scale", "limits", "joint"),
     "extent": _kind(Extent, "ranges", "floor"),
     "report": _kind(
         Report, "base", "rounds", "stopped", "log_z", "log_z_se", "acceptance_rate",
@@ -127,11 +136,12 @@ SCHEMA = {
     "gaussian": _kind(Gaussian, "mean", "root", "tails"),
     "gaussian_mixture": _kind(GaussianMixture, "log_weights", "means", "roots", "tails"),
     "linear_gaussian": _kind(LinearGaussian, "inner", "columns", "regression", "residual"),
+    "mixture_regression": _kind(MixtureRegression, "joint", "given", "tails"),
     "contamination": _kind(Contamination, "shares", "widths", "degrees", "dim"),
     "student_t": _kind(StudentT, "mean", "scale", "heavy", "degrees"),
     "made": _kind(
         MADE, "whitener", "reach", "limits", "log_scale_limit", "first_weight", "first_bias",
-        "second_weight", "second_bias", "head_weight", "head_bias", "skip_weight", "tails",
+        "second_weight", "second_bias", "head_weight", "head_bias", "skip_weight", "tails", "given",
     ),
     "mixture": _kind(Mixture, "parts", "log_weights"),
     "warped": _kind(Warped, "warps", "inner"),
@@ -186,6 +196,6 @@ def decode(node: Any) -> Any:
     return tuple(map(decode, node)) if isinstance(node, list) else node
 
 
-def as_saved(fit: Fit, dtype: Any) -> Fit:
+def as_saved(fit: Tree, dtype: Any) -> Tree:
     """What `load` gives of a fit that was saved in this float type, to the last bit."""
     return decode(encode(map_arrays(fit, lambda array: np.asarray(array, dtype))))

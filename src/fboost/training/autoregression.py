@@ -40,7 +40,8 @@ class AutoregressionFitter:
 
     def fit(self, order: Array, always: bool = False) -> SparseAutoregressive | None:
         """None if no column depends on another, unless one is `always` wanted."""
-        found = [self._fit_column(column, order[:place]) for place, column in enumerate(order)]
+        found = self._unchanged(given := self._sample.given)
+        found += [self._fit_column(order[at], order[:at]) for at in range(given, len(order))]
         if not always and all(len(part.terms) == 1 for parts in found for part in parts):
             return None
         return _assemble(self._basis, order, found)
@@ -50,10 +51,13 @@ class AutoregressionFitter:
 
         Only those have curves or set scales, so it bends nothing among the others.
         """
-        nothing = _Regression([CONSTANT], np.zeros(1), np.zeros(len(self._sample)))
-        found = [(nothing, nothing)] * fixed
+        found = self._unchanged(fixed)
         found += [self._fit_column(order[at], order[:at], fixed) for at in range(fixed, len(order))]
         return replace(_assemble(self._basis, order, found), keeps_order=True)
+
+    def _unchanged(self, count: int) -> list[tuple[_Regression, _Regression]]:
+        nothing = _Regression([CONSTANT], np.zeros(1), np.zeros(len(self._sample)))
+        return [(nothing, nothing)] * count
 
     def _probe(self, column: int) -> Array:
         """The column's own terms, centred and of unit length, to screen it as a parent."""

@@ -6,7 +6,8 @@ import numpy as np
 
 from fboost.core import Layout, Progress, Rng, Sample, to_float32
 from fboost.densities.density import Density
-from fboost.densities.gaussian import Gaussian
+from fboost.densities.gaussian import Gaussian, GaussianMixture
+from fboost.densities.regression import MixtureRegression
 from fboost.densities.student import StudentT
 from fboost.training.covariance import shrunk_moments
 from fboost.training.cross_validation import CrossValidation
@@ -34,8 +35,7 @@ class TrainingSet(NamedTuple):
 def choose_base(data: TrainingSet, rng: Rng, tell: Progress, networks: bool = True) -> Base:
     _, support, train, held = data
     dim, size = train.dim, train.effective_size
-    floor = to_float32(StudentT.floor(support.heavy, support.scale))
-    validation = CrossValidation(train, held, floor, rng)
+    validation = CrossValidation(train, held, _floor(support, train.given), rng)
     plain = MixturePath(validation, rng)
     paths = [plain]
     search = ModelSearch(validation, paths, support, rng, tell)
@@ -60,13 +60,24 @@ def choose_base(data: TrainingSet, rng: Rng, tell: Progress, networks: bool = Tr
             slight = max(warped_path.scores) < warped_path.scores[0] + _SLIGHT
             return search.best()._replace(enough="the warps leave little to find" * slight)
     search.grow_mixtures()
-    if networks and dim > _PLANE and size > max(_MIN_NETWORK_ROWS, 5 * dim):
+    if networks and (dim > _PLANE or train.given) and size > max(_MIN_NETWORK_ROWS, 5 * dim):
         # Which order suits a network is hard to foresee, and unlike networks blend well.
-        given, gaussian = np.arange(dim), plain.gaussian_columns
+        listed, gaussian = np.arange(dim), plain.gaussian_columns
         warps = column_warps(train.at_most(MAX_WARP_ROWS, rng), support.heavy)
-        views = ((), given), ((), given[::-1]), (warps, tree)
+        views = ((), listed), ((), listed[::-1]), (warps, tree)
         search.train_networks([View(first, order, gaussian) for first, order in views])
     return search.best()
+
+
+def _floor(support: SupportTransform, given: int) -> Density:
+    floor = StudentT.floor(support.heavy, support.scale)
+    if not given:
+        return to_float32(floor)
+    plain = GaussianMixture.from_parameters(
+        np.zeros(1), floor.mean[None], np.diag(floor.scale)[None]
+    )
+    ignoring = MixtureRegression.from_parameters(plain, given)
+    return to_float32(ignoring.with_tails(np.ones(1), np.ones(1), everywhere=True))
 
 
 def gaussian_base(data: TrainingSet) -> Base:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fboost.core import NEGLIGIBLE_KL, NUMPY, Array, Rng, Sample, find, to_float32
-from fboost.densities.density import Density, draw, log_prob
+from fboost.densities.density import Density, draw_like, log_prob
 from fboost.densities.transformed import through
 from fboost.training.univariate import Column
 from fboost.transforms.splines import Knees
@@ -42,15 +42,15 @@ def held_in_range(
     ridge or mode moves. A `trusted` density is so simple that its tails are a better guess than the
     rows' own, unless the two differ by more than chance.
     """
-    if not len(support.unbounded_columns()[0]):
+    if not len(unbounded := _unbounded(support, sample)[0]):
         return density
-    drawn = draw(density, min(_DRAWS, _DRAWN_CELLS // density.dim), rng)
+    drawn = draw_like(density, sample, min(_DRAWS, _DRAWN_CELLS // density.dim), rng)
     tails = _Tails(support, sample, drawn, trusted)
     for distance, most in _PLACES:
         tails.try_knees(tails.places(distance), most)
         if find(density, Knees):
             # Bounded columns have one at their last rows, and a second near it would make a wall.
-            tails.unsettled &= support.heavy[support.unbounded_columns()[0]]
+            tails.unsettled &= support.heavy[unbounded]
     outer = tails.around(density)
     if not tails.unsettled.any():
         return outer
@@ -61,6 +61,12 @@ def held_in_range(
     return inner if sample.shares @ losses < NEGLIGIBLE_KL else outer
 
 
+def _unbounded(support: SupportTransform, sample: Sample) -> tuple[Array, Array]:
+    """Less those of a context, which are all unbounded."""
+    free, flat = support.unbounded_columns()
+    return free[sample.given :], flat[sample.given :]
+
+
 class _Tails:
     """Rows beside a fit's draws. Arrays (2, c) hold both tails of each unbounded column."""
 
@@ -68,7 +74,7 @@ class _Tails:
         self, support: SupportTransform, sample: Sample, drawn: Array, trusted: bool
     ) -> None:
         self._support, self._sample, self._drawn = support, sample, drawn
-        self._free, self._flat = support.unbounded_columns()
+        self._free, self._flat = _unbounded(support, sample)
         self._ends = np.stack([sample.rows.min(0), sample.rows.max(0)]).astype(float)
         seen = self._values(sample.rows)
         self._mean = sample.shares @ seen

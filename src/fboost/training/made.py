@@ -19,6 +19,7 @@ from fboost.training.warps import warped
 from fboost.transforms.transform import Warps
 
 _WIDTH = 64  # hidden units: a step costs their square, and wider networks were no closer
+_GIVEN_WIDTH = 96
 _COMPONENTS = 6  # in each column's mixture, enough for two modes with their skews and tails
 _MARGIN = 1.5  # times the data's range, within which the network may place a component
 _MIN_LOG_WIDTH = -12.0  # about fifty steps of float32
@@ -32,9 +33,9 @@ def start_made(
 
     The first `fixed` columns of the order are simply Gaussian, and stay so.
     """
-    dim = sample.dim
+    dim, given, free = sample.dim, sample.given, sample.dim - sample.given
     triangle = replace(sample, rows=sample.rows[:, order]).whitener()
-    head_bias = np.zeros((3 * _COMPONENTS + 2, dim))
+    head_bias = np.zeros((3 * _COMPONENTS + 2, free))
     head_bias[2 + _COMPONENTS : -_COMPONENTS, fixed:] = np.linspace([-1], [1], _COMPONENTS)
     head_bias[2 + 2 * _COMPONENTS :, fixed:] = -0.2
     if fixed:
@@ -51,16 +52,17 @@ def start_made(
 
     columns = np.arange(dim)
     seen = np.repeat(columns, 3)
-    units = np.repeat(columns[:-1], math.ceil(_WIDTH / (dim - 1)))
-    heads = np.tile(columns, 3 * _COMPONENTS + 2)
+    lasts = columns[max(given - 1, 0) : -1]  # the last column that each group of units sees
+    units = np.repeat(lasts, math.ceil((_GIVEN_WIDTH if given else _WIDTH) / len(lasts)))
+    heads = np.tile(columns[given:], 3 * _COMPONENTS + 2)
     # In the neck of a funnel, the noise of full-sized steps in the shift would swamp the signal.
-    pace = np.where(np.arange(len(heads)) < dim, 0.2, 1.0)[:, None] * (heads >= fixed)[:, None]
+    pace = np.where(np.arange(len(heads)) < free, 0.2, 1.0)[:, None] * (heads >= fixed)[:, None]
     first = 1.0 * (units[:, None] >= seen)
     second = 1.0 * (np.tile(units, 2)[:, None] >= units)
     head = (heads[:, None] > units) * pace / 2
-    skip = (heads[: 2 * dim, None] > seen) * np.repeat([0.3, 1.0], dim)[:, None]
-    skip[dim:, 2::3] = 0  # an uncompressed input would move a log-scale without limit
-    skip[heads[: 2 * dim] < fixed] = 0
+    skip = (heads[: 2 * free, None] > seen) * np.repeat([0.3, 1.0], free)[:, None]
+    skip[free:, 2::3] = 0  # an uncompressed input would move a log-scale without limit
+    skip[heads[: 2 * free] < fixed] = 0
 
     def scattered(mask: Array) -> Array:
         return mask * rng.standard_normal(mask.shape) / np.sqrt((mask**2).sum(1, keepdims=True))
@@ -68,8 +70,9 @@ def start_made(
     narrowest, widest = np.full_like(log_range, _MIN_LOG_WIDTH), log_range + np.log(0.3)
     network = MADE.from_parameters(
         whitener,
+        given,
         reach=_MARGIN * np.maximum(-low, high),
-        limits=np.stack([_MARGIN * low[:, 1], _MARGIN * high[:, 1], narrowest, widest]),
+        limits=np.stack([_MARGIN * low[:, 1], _MARGIN * high[:, 1], narrowest, widest])[:, given:],
         first_weight=scattered(first) * 0.3,
         first_bias=0.5 * rng.standard_normal((len(units), 1)),
         second_weight=0.5 * scattered(second),
@@ -141,7 +144,7 @@ class MADEFitter:
 
     def __init__(self, train: Sample, held: Sample, floor: Density, view: View, rng: Rng) -> None:
         warps, order, gaussian = view
-        order = order[np.argsort(~gaussian[order], kind="stable")]
+        order = train.context_first(order[np.argsort(~gaussian[order], kind="stable")])
         train, held = warped(train, warps), warped(held, warps)
         self._start, self._rules = start_made(train, order, rng, gaussian.sum())
         self._floor, self._warps, self._train = floor, warps, train

@@ -79,12 +79,16 @@ def with_margins(
     return replace(support, warps=_best_warps(knots, {at: knots[at] for at in dense}, sample, rng))
 
 
-def power_margins(support: SupportTransform, sample: Sample) -> Warps:
-    """Those of all the bounded columns, without layers and with no thought for the others."""
+def power_margins(support: SupportTransform, sample: Sample, dense_only: bool = False) -> Warps:
+    """Without layers, and with no thought for the other columns.
+
+    They are of all the bounded columns, or only of those that have density at a bound.
+    """
     margins, slopes, offsets = _fitted_margins(support, sample)
     maps = {
         at: _knots(_Margin(law, np.zeros(2)), slopes[at], offsets[at])
-        for at, (law, _) in margins.items()
+        for at, (law, layers) in margins.items()
+        if layers.max() > _EMPTY_LAYER or not dense_only
     }
     return (Spline.through(maps, sample.dim),) if maps else ()
 

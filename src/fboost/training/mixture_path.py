@@ -10,6 +10,7 @@ import numpy as np
 from fboost.core import NEGLIGIBLE_KL, Array, Rng, Sample, to_float32
 from fboost.densities.density import Density
 from fboost.densities.gaussian import Gaussian, LinearGaussian
+from fboost.densities.regression import MixtureRegression
 from fboost.densities.transformed import through
 from fboost.training.covariance import shrunk_moments
 from fboost.training.cross_validation import Candidate, CrossValidation
@@ -25,9 +26,21 @@ _MAX_ROWS = 60_000  # a hundred for each component of the largest mixture
 _MAX_CELLS = 20_000_000  # rows times products of two columns, which EM holds in memory
 _MAX_WIDE_COMPONENTS = 4  # past MAX_DIM columns, where each costs a large eigendecomposition
 _MAX_CANDIDATES = 16  # doubling reaches MAX_COMPONENTS in ten, and births may add a few
+_BLUR = 0.1  # of the gap between levels, which still tells them apart
 _GROWTH = 0.01  # nats a row, which two doublings must gain to repay the time of a third
 # Nats a row that each column of each Gaussian, and a warp, must gain for the time that they add.
 _COLUMN_PENALTY, _WARP_PENALTY = 1e-5, 0.004
+
+
+def _blurred(sample: Sample, rng: Rng) -> Sample:
+    """So that no component collapses onto one level of a context."""
+    if not sample.given:
+        return sample
+    rows = sample.rows.copy()
+    for column in rows.T[: sample.given]:
+        if len(levels := np.unique(column)) < len(column) / 2:
+            column += _BLUR * np.median(np.diff(levels)) * rng.standard_normal(len(column))
+    return replace(sample, rows=rows)
 
 
 class _Warped:
@@ -37,7 +50,7 @@ class _Warped:
         self._warps, self._own, self._births, self._rng = warps, own, births, rng
         whole = warped(sample, warps).without_outliers()
         self._mean, self._covariance = shrunk_moments(whole)
-        self._sample = replace(whole, rows=whole.rows[:, own])
+        self._sample = _blurred(replace(whole, rows=whole.rows[:, own]), rng)
         moments = self._mean[own], self._covariance[own][:, own]
         self.gaussian = Components.of(self._sample, moments)
 
@@ -54,7 +67,9 @@ class _Warped:
 
     def density(self, components: Components) -> Density:
         inner: Density = components.density()
-        if len(components.counts) == 1:
+        if given := self._sample.given:
+            inner = MixtureRegression.from_parameters(components.density(), given)
+        elif len(components.counts) == 1:
             inner = Gaussian.from_moments(components.means[0], components.covariances[0])
         whole = LinearGaussian.around(inner, self._own, self._mean, self._covariance)
         return through(self._warps, to_float32(whole))
@@ -78,7 +93,10 @@ class MixturePath:
         masked = (SparseAutoregressive, Spline) in pairwise(map(type, self._warps))
         self._looks_gaussian = not masked and looks_gaussian(everything)
         self.gaussian_columns = np.zeros(everything.dim, bool)
-        if not self._looks_gaussian and not (found := gaussian_columns(everything)).all():
+        if (
+            not (self._looks_gaussian or rows.given)
+            and not (found := gaussian_columns(everything)).all()
+        ):
             self.gaussian_columns = found
         self._whole = self._warp(validation.train, self._warps)
         self._folds = [self._whole]

@@ -51,8 +51,9 @@ def _scales_first(sample: Sample) -> Array:
 
 
 def likely_orders(sample: Sample, tree: Array) -> Array:
-    given = np.arange(sample.dim)
-    return np.unique([given, given[::-1], tree, _scales_first(sample)], axis=0)
+    listed = np.arange(sample.dim)
+    orders = listed, listed[::-1], tree, _scales_first(sample)
+    return np.unique(list(map(sample.context_first, orders)), axis=0)
 
 
 def _pairwise_gains(sample: Sample) -> Array:

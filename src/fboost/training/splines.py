@@ -108,7 +108,8 @@ def select_knots(
 
 def is_sharp(sample: Sample, least: float = _SHARP) -> Array:
     """Which columns have a spike, a gap, or a core far narrower than their tails."""
-    return np.array([_sharpness(Column(sample, values)) > least for values in sample.rows.T])
+    free = sample.rows.T[sample.given :]
+    return np.array([False] * sample.given + [_sharpness(Column(sample, x)) > least for x in free])
 
 
 def sharp_columns(sample: Sample, least: float = _SHARP) -> dict[int, Univariate]:

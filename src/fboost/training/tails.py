@@ -113,7 +113,8 @@ class TailFitter:
 
     def finished(self, body: Density, rng: Rng) -> Density:
         """A regression of scales, or a wide component under a logarithm, can send draws far out."""
-        density, sample = calibrated(self.added(body), rng), self._sample
+        density, sample = self.added(body), self._sample
+        density = density if sample.given else calibrated(density, rng)
         if type(density) is Gaussian or sample.effective_size < _MIN_ROWS:
             return density
         flexible = find(density, GaussianMixture | MADE | Spline)

@@ -106,9 +106,9 @@ def trial_scores(sample: Sample, warps: Warps, heavy: Array | None = None) -> Ar
 
 def column_warps(sample: Sample, heavy: Array | None) -> Warps:
     """A sinh-arcsinh for each column or, given which may be `heavy`, perhaps a spline."""
-    sample, smooth, mixtures = sample.without_outliers(), [], {}
-    for index, values in enumerate(sample.rows.T):
-        column = Column(sample, values)
+    sample, smooth, mixtures = sample.without_outliers(), [SinhArcsinhFit()] * sample.given, {}
+    for index in range(sample.given, sample.dim):
+        column = Column(sample, sample.rows[:, index])
         smooth.append(fit_sinh_arcsinh(column))
         if heavy is not None and (mixture := _better_than(smooth[-1], column, heavy[index])):
             smooth[-1], mixtures[index] = SinhArcsinhFit(), mixture

@@ -70,7 +70,7 @@ class Preconditioner(Record):
     def log_jacobian(self, free: Array, ops: ArrayOps, event_dim: int) -> Array:
         """Of `from_free`, in equal shares over any plates."""
         plates = math.prod(self.shape[: len(self.shape) - event_dim])
-        return self.over_plates(ops, self._from_free(ops, free)[1] / plates, event_dim)
+        return self.over_plates(ops, self.with_jacobian(ops, free)[1] / plates, event_dim)
 
     def contains(self, ops: ArrayOps, values: Array) -> Array:
         rows, batch = as_rows(values, self.shape)
@@ -81,9 +81,10 @@ class Preconditioner(Record):
         return forward_all(ops, self._steps, rows)[0].reshape(batch + self.free_shape)
 
     def from_free(self, free: Array, ops: ArrayOps, _: None = None) -> Array:
-        return self._from_free(ops, free)[0]
+        return self.with_jacobian(ops, free)[0]
 
-    def _from_free(self, ops: ArrayOps, free: Array) -> tuple[Array, Array]:
+    def with_jacobian(self, ops: ArrayOps, free: Array) -> tuple[Array, Array]:
+        """The values, and each one's log-Jacobian."""
         rows, batch = as_rows(free, self.free_shape)
         values, log_jacobian = inverse_all(ops, self._steps, rows)
         log_jacobian = ops.xp.broadcast_to(log_jacobian, (rows.shape[0],))

@@ -13,7 +13,7 @@ from fboost.transforms.transform import Transform
 _LARGEST = float(np.finfo(np.float32).max)
 _ARCS = 64  # of a circle: enough to find the gap between two modes, with many rows in each
 _CROWD = 8  # rows, which are the fewest that count as a point mass
-_NO_KNEE = 1e4  # a logarithm that no gap reaches
+NO_KNEE = 1e4  # a logarithm that no gap reaches
 
 
 class Links(NamedTuple):
@@ -235,7 +235,7 @@ def _knees(log_gaps: Sample, scale: Array) -> Array | None:
     low, high = log_gaps.quantiles([0.02, 0.98])
     # An exponential's logarithm has a scale of 1.2, so only a density that diverges passes.
     crowded = (scale > 1.5) & (-low > 1.5 * high) & (high > 0)
-    return np.where(crowded, log_gaps.rows.max(0), _NO_KNEE) if crowded.any() else None
+    return np.where(crowded, log_gaps.rows.max(0), NO_KNEE) if crowded.any() else None
 
 
 def _emptiest(circle: Constraint, values: Array, weights: Array) -> float:

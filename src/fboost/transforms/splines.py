@@ -43,9 +43,9 @@ class Spline(Transform):
         return cls(np.eye(dim)[columns], knots, images, log_slopes, np.vstack([at_ends, [rates]]))
 
     @classmethod
-    def through(cls, maps: dict[int, Array], dim: int) -> Self:
-        """From each column's knots, their images and the log-slopes there."""
-        size = max(len(knots) for knots, _, _ in maps.values())
+    def through(cls, maps: dict[int, Array], dim: int, size: int = 0) -> Self:
+        """From each column's knots, their images and the log-slopes there; padded to `size`."""
+        size = max(size, *(len(knots) for knots, _, _ in maps.values()))
         tables = [np.pad(own, ((0, 0), (0, size - len(own[0]))), "edge") for own in maps.values()]
         return cls.from_parameters(dim, list(maps), *np.stack(tables, axis=1))
 
