@@ -30,7 +30,7 @@ class TorchOps(EagerOps):
         return torch.searchsorted(edges.contiguous(), values.detach().contiguous())
 
     def over_members(self, function: Callable, members: Any, arguments: Array) -> Array:
-        if arguments.shape[0] == 1:
+        if torch.jit.is_tracing() or arguments.shape[0] == 1:  # the tracer cannot see through vmap
             return super().over_members(function, members, arguments)
 
         def of_one(arrays: list[Array], argument: Array) -> Array:
