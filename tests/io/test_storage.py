@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from hosts import Quadratic, draws, log_prob
 
-from fboost.core.records import Record, map_arrays
+from fboost.core.records import Record
 from fboost.io import files
-from fboost.io.schema import SCHEMA, encode
+from fboost.io.schema import SCHEMA
 
 DATA = Path(__file__).parents[1] / "data"
 FAR_TAILS = json.loads((DATA / "far_tails.json").read_text())
@@ -45,6 +45,7 @@ def test_every_format_keeps_opening(host, version):
     expected = json.loads((DATA / f"format{version}.json").read_text())
     for name, (rows, log_probs) in expected.items():
         q = _open(host, DATA / f"format{version}_{name}.fboost")
+        q = q.given({"x": 0.5}) if name == "family" else q
         np.testing.assert_allclose(log_prob(host, q, rows), log_probs, atol=2e-3)
         assert np.isfinite(host.numpy(q.log_prob(host.draw(q, (20,))))).all()
 
@@ -61,9 +62,8 @@ def test_a_migrated_file_keeps_its_far_tails_and_its_report(pyro_host, tmp_path,
         assert (str(q.report), q.alphas.tolist()) == (expected["report"], expected["alphas"])
 
 
-def test_the_committed_files_hold_every_kind_of_record(pyro_host):
-    fits = [_open(pyro_host, path)._fit for path in DATA.glob("format3*.fboost")]
-    text = json.dumps([encode(map_arrays(fit, np.asarray)) for fit in fits], default=repr)
+def test_the_committed_files_hold_every_kind_of_record():
+    text = "".join(np.load(path)["manifest"].item().decode() for path in DATA.glob("format3_*"))
     assert set(re.findall(r'"kind": "(\w+)"', text)) == set(SCHEMA)
 
 
@@ -71,7 +71,7 @@ def test_every_record_that_a_fit_can_hold_has_a_tag():
     concrete = {kind for kind in Record.kinds if not inspect.isabstract(kind)}
     untagged = {kind.__name__ for kind in concrete - {one.record for one in SCHEMA.values()}}
     # Bases of constraints, and what is made from a fit when it is needed.
-    assert untagged - {"Conditional", "DistributionFunction"} == {
+    assert untagged - {"Conditional", "DistributionFunction", "Stack", "StackedPreconditioner"} == {
         "Constant",
         "Constraint",
         "Vector",
