@@ -28,7 +28,7 @@ def supports(host, data):
             return constraints.greater_than(low)
         return constraints.less_than(high) if np.isfinite(high) else constraints.real
 
-    return list(map(support, data.low.tolist(), data.high.tolist()))
+    return list(map(support, data.low.tolist(), data.high.tolist(), strict=True))
 
 
 def fboost(host, base, data, seed):

@@ -76,7 +76,7 @@ _LAWS = stats.beta(3, 12), stats.beta(8, 4), stats.invgamma(12, scale=11)
 
 def bounded(z, first=_LAWS[0]):
     """Two fractions and a variance, which are correlated."""
-    return np.column_stack(list(map(_through, (first, *_LAWS[1:]), _ROOT @ z.T)))
+    return np.column_stack(list(map(_through, (first, *_LAWS[1:]), _ROOT @ z.T, strict=True)))
 
 
 def log_bounded(z, first):

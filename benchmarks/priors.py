@@ -32,7 +32,7 @@ def supports(posterior):
             return dist.constraints.interval(low, high)
         return dist.constraints.greater_than(low) if np.isfinite(low) else dist.constraints.real
 
-    return list(map(support, posterior.low.tolist(), posterior.high.tolist()))
+    return list(map(support, posterior.low.tolist(), posterior.high.tolist(), strict=True))
 
 
 def fboost_prior(name, posterior, seed):

@@ -134,8 +134,7 @@ class NumPyro:
     def predictive(self, model, count, *args, posterior=None, parallel=True):
         size = {} if posterior else {"num_samples": count}
         return self.ppl.infer.Predictive(model, posterior, parallel=parallel, **size)(
-            self.jax.random.PRNGKey(0),
-            *args,  # NumPyro 0.19 cannot pad a typed key
+            self.jax.random.key(0), *args
         )
 
     def medians(self, model, guide, steps, rate=0.05):
@@ -148,9 +147,7 @@ class NumPyro:
         return float(self.ppl.infer.util.log_density(model, args, {}, values)[0])
 
     def float64(self):
-        import jax.experimental
-
-        return (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True)
+        return self.jax.enable_x64(True)
 
     def __reduce__(self):
         return type(self), ()

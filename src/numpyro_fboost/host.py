@@ -65,7 +65,7 @@ class JaxHost(Host):
         return nullcontext(jax.random.key(seed))
 
     def eagerly(self) -> AbstractContextManager[Any]:
-        # Only where it is needed, since older jax cannot run every loop in it.
+        # Only where it is needed, since in it jax runs operations on constants one by one.
         tracing = self.is_traced(jnp.zeros(()) + 0)
         return jax.ensure_compile_time_eval() if tracing else nullcontext()
 

@@ -16,7 +16,6 @@ from fboost.core import (
     ArrayOps,
     Key,
     Sampler,
-    State,
     even_part,
 )
 
@@ -80,10 +79,10 @@ class JaxOps(ArrayOps):
             return jax.vmap(jnp.searchsorted)(edges, values)
         return (values[:, None] > edges[:, :, None]).sum(1)
 
-    def repeat(self, count: int, step: Callable[[Any, State], State], state: State) -> State:
+    def repeat[State](self, count: int, step: Callable[[Any, State], State], state: State) -> State:
         return jax.lax.fori_loop(0, count, step, state)
 
-    def while_loop(
+    def while_loop[State](
         self, unfinished: Callable[[State], Any], step: Callable[[State], State], state: State
     ) -> State:
         return jax.lax.while_loop(unfinished, step, state)

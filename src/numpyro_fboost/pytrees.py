@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fboost.core import Constant, Record, Shape, Tree, is_static
+from fboost.core import Constant, Record, Shape, is_static
 from fboost.fits.cdf import DistributionFunction
 from fboost.fits.fit import Fit
 from fboost.fits.report import Report
@@ -50,13 +50,13 @@ def unpacked(leaves: tuple[Any, ...]) -> tuple[Fit, DistributionFunction | None]
 
 
 @jax.jit
-def _padded(leaves: Tree) -> Tree:
+def _padded[Tree](leaves: Tree) -> Tree:
     """NumPyro's censored distributions need each leaf of their base to broadcast with the batch."""
     return jax.tree.map(lambda leaf: leaf.reshape(leaf.shape + (1,) * _BATCH_RANK), leaves)
 
 
 @jax.jit
-def _unpadded(leaves: Tree) -> Tree:
+def _unpadded[Tree](leaves: Tree) -> Tree:
     return jax.tree.map(lambda leaf: leaf.reshape(leaf.shape[:-_BATCH_RANK]), leaves)
 
 

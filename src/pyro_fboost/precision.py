@@ -31,6 +31,4 @@ def multiplies_coarsely(device: torch.device) -> bool:
     if device.type not in ("cpu", "cuda", "xpu"):
         return False
     backend = torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn
-    # From torch 2.9 each backend has a setting, and the older call refuses to sum those up.
-    setting = getattr(getattr(backend, "matmul", None), "fp32_precision", None)
-    return (setting or torch.get_float32_matmul_precision()) not in ("none", "ieee", "highest")
+    return backend.matmul.fp32_precision not in ("none", "ieee")

@@ -51,7 +51,7 @@ class SlotDistribution(TorchDistribution):
     def mean(self) -> torch.Tensor:
         return self.slot.mean().to(self.dtype).expand(self.shape())
 
-    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "SlotDistribution":
+    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> SlotDistribution:
         return SlotDistribution(self.slot, self.dtype, batch_shape)
 
     @torch.no_grad()

@@ -38,7 +38,7 @@ class Bijection(Transform):
         rank = support.preconditioner.free_event_dim(support.event_dim)
         self.domain = constraints.independent(constraints.real, rank)
 
-    def with_cache(self, cache_size: int = 1) -> "Bijection":
+    def with_cache(self, cache_size: int = 1) -> Bijection:
         return Bijection(self._support, cache_size)
 
     def _run(self, method: Any, value: torch.Tensor, static: Any = None) -> torch.Tensor:

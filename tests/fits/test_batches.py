@@ -116,7 +116,8 @@ def test_it_saves_as_one_file_and_pickles(pyro_host, numpyro_host, tmp_path):
 @pytest.mark.parametrize(
     ("spoilt", "cause"),
     [
-        ({"a": np.full(100, np.nan)}, "Set 1: .*NaN"),
+        ({"a": np.full(100, np.nan)}, "Set 1: .*nothing to fit"),
+        ({"a": np.append(np.arange(99) ** 0.5, np.nan)}, "Set 1: .*NaN"),
         ({"b": np.arange(100) ** 0.5}, "Set 1: .*'a'"),
         ({"a": np.random.default_rng(0).normal(size=(100, 2))}, "Set 1: .*first set"),
     ],

@@ -59,7 +59,7 @@ def test_every_context_has_unit_mass_and_draws_that_follow_it(host, forked):
     q = forked.given({"x": contexts})
     cells = np.exp(log_prob(host, q, grid[:, :, None]) + log_z[:, None]) * 0.05 * 0.1
     np.testing.assert_allclose(cells.sum((0, 1)), 1, atol=0.01)
-    drawn = host.numpy(host.draw(q, (20_000,)))
+    drawn = host.numpy(host.draw(q, (50_000,)))
     for axis, edges, values in (
         (1, y + 0.025, drawn[..., 0]),
         (0, log_z + 0.05, np.log(drawn[..., 1].clip(1e-9))),
@@ -175,7 +175,7 @@ def test_robustify_widens_the_tails_and_keeps_the_mass(host, linear):
 
 @pytest.mark.parametrize(
     ("given", "cause"),
-    [(["x", "y"], "none is left"), (["w"], "'w'"), ([], "given")],
+    [(["x", "y"], "none is left"), (["w"], "'w'"), ([], "one or more")],
 )
 def test_a_wrong_list_of_contexts_is_refused(pyro_host, given, cause):
     with pytest.raises(ValueError, match=cause):

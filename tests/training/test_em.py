@@ -16,7 +16,7 @@ START = Components(np.ones(2), np.array([[-2.0, 1.0], [2.0, 0.0]]), np.stack([np
 
 def overlapping(counts):
     rng = np.random.default_rng(0)
-    return np.vstack(list(map(rng.multivariate_normal, MEANS, COVARIANCES, counts)))
+    return np.vstack(list(map(rng.multivariate_normal, MEANS, COVARIANCES, counts, strict=True)))
 
 
 def test_em_reaches_the_maximum_that_scikit_learn_finds():

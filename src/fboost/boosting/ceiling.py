@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -23,9 +23,6 @@ from fboost.densities.density import draw
 _NEGLIGIBLE_MASS = 0.01  # that the cap may cut for the sake of a faster sampler
 _MAX_ALPHA = 3.0  # a classifier that stopped early may need more than the ideal step of one
 LOG_Z_SE = 0.003  # a third of the error that an evidence is usually wanted to
-
-
-Factored = TypeVar("Factored", bound=FactoredDensity)
 
 
 class Capped(NamedTuple):
@@ -103,7 +100,7 @@ def log_mean_exp(values: Array) -> float:
     return float(NUMPY.logsumexp(values)) - math.log(len(values))
 
 
-def normalise(
+def normalise[Factored: FactoredDensity](
     fit: Factored, rng: Rng, hopeless: float, se: float = LOG_Z_SE
 ) -> tuple[Factored, Estimate, float]:
     """Estimate Z afresh, as exp(ceiling) times the rate at which the sampler accepts.

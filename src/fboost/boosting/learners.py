@@ -114,7 +114,7 @@ class Examples(NamedTuple):
     features: Array
     log_base: Array
 
-    def take(self, index: Array) -> "Examples":
+    def take(self, index: Array) -> Examples:
         return Examples(self.sample[index], self.features[index], self.log_base[index])
 
     def logits(self, classifiers: Classifiers) -> Array:

@@ -67,7 +67,7 @@ class ModeMasses:
     def _responsibilities(self, rows: Array) -> list[Array]:
         """For each mixture, each component's share of each row."""
         counts, means, covariances = self._components
-        parts = map(Gaussian.from_moments, means, covariances)
+        parts = map(Gaussian.from_moments, means, covariances, strict=True)
         terms = [np.stack([log_prob(part, rows) for part in parts]) + np.log(counts)[:, None]]
         terms += [one.log_terms(rows[:, index]) for index, one in self._columns.items()]
         return [softmax(one, axis=0) for one in terms]

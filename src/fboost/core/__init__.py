@@ -11,7 +11,6 @@ from fboost.core.arrays import (
     NumPyOps,
     Sampler,
     Shape,
-    State,
     even_part,
     rows_in_cache,
 )
@@ -53,7 +52,6 @@ from fboost.core.records import (
     Constant,
     External,
     Record,
-    Tree,
     find,
     is_array,
     is_static,

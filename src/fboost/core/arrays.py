@@ -4,19 +4,18 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 
 from fboost.core.guards import EXP_LIMIT
 
-Array: TypeAlias = Any
+type Array = Any
 """A NumPy, torch or jax array."""
-Key: TypeAlias = Any
+type Key = Any
 """A source of randomness: a jax key, or the generator of an eager library."""
-Shape: TypeAlias = tuple[int, ...]
-Sampler: TypeAlias = Callable[[Key, int], Array]
-State = TypeVar("State")
+type Shape = tuple[int, ...]
+type Sampler = Callable[[Key, int], Array]
 
 CHUNK_ROWS = 2048  # evaluated at once: a hundred numbers for each then stay in the cache
 _CACHE_CELLS = 2**18  # a megabyte, past which an array leaves the cache and is several times slower
@@ -82,10 +81,12 @@ class ArrayOps(ABC):
     def switch(self, index: Array, branches: Sequence[Callable], key: Key) -> Array: ...
 
     @abstractmethod
-    def repeat(self, count: int, step: Callable[[Any, State], State], state: State) -> State: ...
+    def repeat[State](
+        self, count: int, step: Callable[[Any, State], State], state: State
+    ) -> State: ...
 
     @abstractmethod
-    def while_loop(self, unfinished: Callable, step: Callable, state: State) -> State: ...
+    def while_loop[State](self, unfinished: Callable, step: Callable, state: State) -> State: ...
 
     @abstractmethod
     def map_rows(self, function: Callable, rows: Array, chunk: int = CHUNK_ROWS) -> Array:
@@ -164,12 +165,12 @@ class EagerOps(ArrayOps):
     def switch(self, index: Array, branches: Sequence[Callable], key: Key) -> Array:
         return branches[int(index)](key)
 
-    def repeat(self, count: int, step: Callable[[Any, State], State], state: State) -> State:
+    def repeat[State](self, count: int, step: Callable[[Any, State], State], state: State) -> State:
         for index in range(count):
             state = step(index, state)
         return state
 
-    def while_loop(self, unfinished: Callable, step: Callable, state: State) -> State:
+    def while_loop[State](self, unfinished: Callable, step: Callable, state: State) -> State:
         while unfinished(state):
             state = step(state)
         return state

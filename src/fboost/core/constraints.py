@@ -37,21 +37,21 @@ class Constraint(Constant):
         """A mask of entries that fix all the others."""
         return np.ones(self.size, bool)
 
-    def covers(self, other: "Constraint") -> bool:
+    def covers(self, other: Constraint) -> bool:
         return self == other
 
-    def within(self, other: "Constraint") -> "Constraint":
+    def within(self, other: Constraint) -> Constraint:
         """The greatest that both hold, for scalars."""
         ends = max(self.low, other.low), min(self.high, other.high)
         return self if other.covers(self) else Interval(*ends)
 
-    def around(self, other: "Constraint") -> "Constraint":
+    def around(self, other: Constraint) -> Constraint:
         """The least that holds both, for scalars."""
         if self.covers(other) or other.covers(self):
             return self if self.covers(other) else other
         return Interval(min(self.low, other.low), max(self.high, other.high))
 
-    def by_column(self) -> tuple["Constraint", ...]:
+    def by_column(self) -> tuple[Constraint, ...]:
         """Where each column may lie, on its own."""
         return (self,) if self.is_scalar else (Interval(self.low, self.high),) * self.size
 

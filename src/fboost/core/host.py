@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 from fboost.core.arrays import Array, ArrayOps, Key
 from fboost.core.frontend import Frontend
-from fboost.core.records import Tree, map_arrays
+from fboost.core.records import map_arrays
 
 
 class Host(ABC):
@@ -78,7 +78,7 @@ class Host(ABC):
     def numpy_dtype(self) -> Any:
         return self.to_numpy(self.to_host(0.0)).dtype
 
-    def place(self, tree: Tree) -> Tree:
+    def place[Tree](self, tree: Tree) -> Tree:
         return map_arrays(tree, self.to_host)
 
     def on_numpy(self, function: Callable, *trees: Any) -> Any:

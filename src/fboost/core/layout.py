@@ -72,7 +72,7 @@ class Layout(Constant):
     def scalar_columns(self) -> list[tuple[Constraint, int]]:
         return [(one, span.start) for one, span in self.constraint_columns() if one.is_scalar]
 
-    def over(self, constraints: tuple[Constraint, ...]) -> "Layout":
+    def over(self, constraints: tuple[Constraint, ...]) -> Layout:
         """The same sites, with these constraints dealt out among them."""
         pieces = _with_columns(constraints)
         sites = []

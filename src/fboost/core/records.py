@@ -3,13 +3,11 @@
 from abc import ABC
 from collections.abc import Callable
 from dataclasses import Field, dataclass, fields
-from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Self, dataclass_transform
 
 import numpy as np
 
 from fboost.core.arrays import Array, ArrayOps
-
-Tree = TypeVar("Tree")
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
@@ -19,7 +17,7 @@ class Record(ABC):  # noqa: B024
     Some fields may be caches, which `from_parameters` computes from the others.
     """
 
-    kinds: ClassVar[list[type["Record"]]] = []
+    kinds: ClassVar[list[type[Record]]] = []
     _by_value: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
@@ -72,7 +70,7 @@ def is_array(value: Any) -> bool:
     return hasattr(value, "dtype") and hasattr(value, "shape")
 
 
-def rewrite(tree: Tree, change: Callable[[Any], Any], kind: Any = object) -> Tree:
+def rewrite[Tree](tree: Tree, change: Callable[[Any], Any], kind: Any = object) -> Tree:
     """Rebuild a tree from its leaves upward, passing every node of a kind through `change`."""
     node: Any = tree
     if isinstance(tree, Record) and not isinstance(tree, Constant):
@@ -84,11 +82,11 @@ def rewrite(tree: Tree, change: Callable[[Any], Any], kind: Any = object) -> Tre
     return change(node) if isinstance(node, kind) else node
 
 
-def map_arrays(tree: Tree, function: Callable[[Array], Array]) -> Tree:
+def map_arrays[Tree](tree: Tree, function: Callable[[Array], Array]) -> Tree:
     return rewrite(tree, lambda node: function(node) if is_array(node) else node)
 
 
-def to_float32(tree: Tree) -> Tree:
+def to_float32[Tree](tree: Tree) -> Tree:
     """Which halves the time of every large operation."""
     return map_arrays(tree, lambda array: np.asarray(array, np.float32))
 

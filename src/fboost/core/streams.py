@@ -1,11 +1,10 @@
 """Independent streams of random numbers from one seed, so that no stage disturbs another's."""
 
 from enum import IntEnum
-from typing import TypeAlias
 
 import numpy as np
 
-Rng: TypeAlias = np.random.Generator
+type Rng = np.random.Generator
 
 
 class Stream(IntEnum):

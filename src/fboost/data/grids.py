@@ -13,7 +13,7 @@ def on_grid(values: Array) -> bool:
     """Whether many of the gaps between neighbouring values are the same."""
     gaps = np.diff(np.unique(values))
     repeats = np.unique(np.log(gaps).round(2), return_counts=True)[1]
-    return not len(gaps) or repeats.max() >= max(2, 0.2 * len(gaps))
+    return not len(gaps) or int(repeats.max()) >= max(2, 0.2 * len(gaps))
 
 
 def off_grid(values: Array, constraint: Constraint, rng: Rng) -> Array:

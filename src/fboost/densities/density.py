@@ -53,19 +53,19 @@ class Density(Record):
         """Whether it is a wide part that only guards the others in a mixture."""
         return False
 
-    def with_tails(self, shares: Array, widths: Array, everywhere: bool) -> "Density":
+    def with_tails(self, shares: Array, widths: Array, everywhere: bool) -> Density:
         """With Student-t's around its Gaussians, sparing Gaussian columns unless `everywhere`."""
         return self
 
-    def without_tails(self) -> "Density":
+    def without_tails(self) -> Density:
         """Nor any defensive part."""
         return self
 
-    def widened(self, factor: float) -> "Density":
+    def widened(self, factor: float) -> Density:
         """With the covariances of its Gaussians multiplied."""
         return self
 
-    def bare(self) -> "Density":
+    def bare(self) -> Density:
         """Without boosted factors, or the knees that hold tails in."""
         return self
 

@@ -85,7 +85,7 @@ class Fitter:
             pass
         return self.latest()
 
-    def holding_out(self) -> "Fitter":
+    def holding_out(self) -> Fitter:
         """One that has run and has held-out rows: this one, or else another for the same few."""
         if len(self.held):
             return self
@@ -97,9 +97,7 @@ class Fitter:
         other.run()
         return other
 
-    def of_other(
-        self, sample: Sample, recipe: BaseRecipe | None = None, **options: Any
-    ) -> "Fitter":
+    def of_other(self, sample: Sample, recipe: BaseRecipe | None = None, **options: Any) -> Fitter:
         """The same for other rows, in the same standardised coordinates."""
         recipe = recipe or self._recipe
         same = self.seed, self._absorbed, self.support

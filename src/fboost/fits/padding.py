@@ -57,7 +57,7 @@ def padded(nodes: Sequence[Any]) -> Sequence[Any]:
     if any(isinstance(node, Warped) for node in nodes):
         pairs = [(one.warps, one.inner) if isinstance(one, Warped) else ((), one) for one in nodes]
         chains, inners = zip(*pairs, strict=True)
-        return list(map(Warped, _chains(chains, first.dim), padded(inners)))
+        return list(map(Warped, _chains(chains, first.dim), padded(inners), strict=True))
     if isinstance(first, tuple):
         return list(zip(*map(padded, zip(*nodes, strict=True)), strict=True)) or nodes
     if not isinstance(first, Record) or isinstance(first, Constant | BoostedDensity):
@@ -67,7 +67,7 @@ def padded(nodes: Sequence[Any]) -> Sequence[Any]:
     fields = (
         _field(name, [getattr(node, name) for node in nodes], first) for name in nodes[0].items()
     )
-    return list(map(type(nodes[0]), *fields))
+    return list(map(type(nodes[0]), *fields, strict=True))
 
 
 def _unwarped(node: Any) -> Any:

@@ -76,7 +76,7 @@ class Stack(Record):
         )
         return joined.swapaxes(0, 1).reshape(*batch, joined.shape[-1])
 
-    def _taken(self, ops: ArrayOps, numbers: Array | None, batch: Shape) -> "Stack":
+    def _taken(self, ops: ArrayOps, numbers: Array | None, batch: Shape) -> Stack:
         """The numbers may be traced, so every group evaluates some member for each."""
         if numbers is None:
             return self

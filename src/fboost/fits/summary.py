@@ -30,7 +30,8 @@ class Summary(dict[str, dict[str, float]]):
         cells = self._cells()
         first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
         return "\n".join(
-            "  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in cells
+            "  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths, strict=True)])
+            for row in cells
         )
 
     def _repr_html_(self) -> str:

@@ -42,7 +42,7 @@ class WeightedDraws(NamedTuple):
     weights: Array  # toward the target; they sum to their effective size
 
     @classmethod
-    def of(cls, rows: Array, log_weights: Array, least: float = 0.0) -> "WeightedDraws":
+    def of(cls, rows: Array, log_weights: Array, least: float = 0.0) -> WeightedDraws:
         """With weights that are flattened, if they would be worth fewer than `least`."""
         weights = truncated_weights(largest_power(log_weights, least) * log_weights)
         # Flattened ones follow their proposal in part, and so count for less.

@@ -33,7 +33,7 @@ class Iterate(NamedTuple):
     log_mass: float
     least_log_mass: float  # without its largest weights
 
-    def merit(self, others: list["Iterate"]) -> float:
+    def merit(self, others: list[Iterate]) -> float:
         """Its quality, less what the others have shown it to miss."""
         missed = max(other.least_log_mass for other in others) - self.log_mass
         return self.quality * math.exp(-2 * max(missed - _NOISE, 0))

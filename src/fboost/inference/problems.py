@@ -57,7 +57,7 @@ class Problem(NamedTuple):
         target: Target,
         budget: int = DEFAULT_BUDGET,
         checkpoint: str | os.PathLike[str] | None = None,
-    ) -> "Problem":
+    ) -> Problem:
         if not _MIN_BUDGET <= budget < np.inf:
             raise ValueError(f"max_evaluations must be at least {_MIN_BUDGET:,}, not {budget}.")
         return cls(layout, start, Evaluator(host, target, int(budget), checkpoint), int(budget))

@@ -113,7 +113,7 @@ def _union(parts: Sequence[Fit]) -> Layout:
                 f"{first.shape} and {site.shape}. If each has its own, name them apart."
             )
         if is_scalar:
-            both = tuple(map(Constraint.within, first.constraints, site.constraints))
+            both = tuple(map(Constraint.within, first.constraints, site.constraints, strict=True))
             sites[site.name] = replace(first, constraints=both)
     return Layout(tuple(sites.values()))
 

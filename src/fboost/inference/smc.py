@@ -47,7 +47,7 @@ class Population:
     @classmethod
     def from_start(
         cls, path: TemperingPath, start: Density, count: int, budget: int, rng: Rng
-    ) -> "Population":
+    ) -> Population:
         """With more draws, if the target has mass at few."""
         evaluator, least = path.evaluator, path.support.dim + 5
         last, tried, found = evaluator.count + budget, 0, None
@@ -69,7 +69,7 @@ class Population:
     @classmethod
     def at_target(
         cls, evaluator: Evaluator, support: SupportTransform, rows: Array, rng: Rng
-    ) -> "Population":
+    ) -> Population:
         """From draws of the target, in the user's coordinates."""
         path = TemperingPath(evaluator, support, None)
         found = path.at(support.forward(NUMPY, rows)[0], 1.0)

@@ -56,9 +56,9 @@ class Request(NamedTuple):
         sample = clean(layout, *self.table.rows(arrays), Stream.DEQUANTISATION.of(self.seed))
         return Fitter(host, layout, sample, recipe, self.options, self.seed, self.absorbed)
 
-    def in_order(self, names: Sequence[str] | None) -> "Request":
+    def in_order(self, names: Sequence[str] | None) -> Request:
         """With its sites in this order, if they are these."""
-        if names and self.table.is_named and sorted(names) == sorted(self.selection()[0].names):
+        if names and self.table.is_named and sorted(names) == sorted(self.selection()[1]):
             return self._replace(sites=names)
         return self
 

@@ -22,7 +22,6 @@ from fboost.core import (
     Record,
     Simplex,
     Site,
-    Tree,
     ZeroSum,
     is_array,
     map_arrays,
@@ -196,6 +195,6 @@ def decode(node: Any) -> Any:
     return tuple(map(decode, node)) if isinstance(node, list) else node
 
 
-def as_saved(fit: Tree, dtype: Any) -> Tree:
+def as_saved[Tree](fit: Tree, dtype: Any) -> Tree:
     """What `load` gives of a fit that was saved in this float type, to the last bit."""
     return decode(encode(map_arrays(fit, lambda array: np.asarray(array, dtype))))

@@ -55,7 +55,7 @@ class Grown(NamedTuple):
     @classmethod
     def of(
         cls, host: Host, fit: Fit, site: Site, shape: Shape, allowed: tuple[Constraint, ...]
-    ) -> "Grown":
+    ) -> Grown:
         """`allowed` is the model's support for the whole grown site."""
         old = old_entries(site, shape)
         if len(own := site.constraints) != len(old_constraints(site, shape, allowed)):

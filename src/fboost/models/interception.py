@@ -84,7 +84,7 @@ def foreseen(handlers: Sequence[Callable[[Any], None]], site: dict[str, Any]) ->
             handler(site)
             if site.get("stop"):
                 break
-    except (AttributeError, KeyError, TypeError):
+    except AttributeError, KeyError, TypeError:
         # The site has no distribution yet, so a strategy that would draw from it fixes nothing.
         return None
     return site["value"]

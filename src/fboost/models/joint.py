@@ -40,7 +40,7 @@ class Joint:
         self._given: set[str] = set()
         self._taken: set[str] = set()
 
-    def add(self, slot: "Slot") -> "Slot":
+    def add(self, slot: Slot) -> Slot:
         if (name := slot.site.name) in self.slots:
             raise ValueError(f"The model samples {name!r} twice. Give each site its own name.")
         self.slots[name] = slot

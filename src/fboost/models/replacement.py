@@ -200,4 +200,8 @@ def _within(site: Site, in_model: Site) -> Site:
         return Site(site.name, site.shape, allowed)
     if not all(constraint.is_scalar for constraint in site.constraints):
         return site
-    return Site(site.name, site.shape, tuple(map(Constraint.within, site.constraints, allowed)))
+    return Site(
+        site.name,
+        site.shape,
+        tuple(map(Constraint.within, site.constraints, allowed, strict=True)),
+    )

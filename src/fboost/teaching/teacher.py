@@ -21,7 +21,7 @@ class Evaluations(NamedTuple):
     values: Array  # (n,), minus infinity where the target has no mass or is undefined
     gradients: Array  # (n, d), NaN where there is none
 
-    def take(self, index: Array) -> "Evaluations":
+    def take(self, index: Array) -> Evaluations:
         return Evaluations(*(array[index] for array in self))
 
     @property

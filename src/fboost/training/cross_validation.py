@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
 from fboost.core import NEGLIGIBLE, Array, Estimate, Rng, Sample
 from fboost.densities.density import Density, log_prob
-
-Member = TypeVar("Member")
 
 _CROSS_VALIDATE_BELOW = 1500  # independent rows, of which a held-out eighth is too noisy a test
 _FOLDS = 4  # each costs a whole fit, and three quarters of the rows choose much as all would
@@ -25,7 +23,7 @@ _MIN_OVERLAP = 0.04
 
 
 @dataclass(eq=False)
-class Candidate(Generic[Member]):
+class Candidate[Member]:
     """One model, fitted on each fold."""
 
     members: list[Member]

@@ -28,19 +28,19 @@ class Components(NamedTuple):
     covariances: Array  # (k, d, d)
 
     @classmethod
-    def of(cls, sample: Sample, moments: tuple[Array, Array] | None = None) -> "Components":
+    def of(cls, sample: Sample, moments: tuple[Array, Array] | None = None) -> Components:
         """The one Gaussian that has these moments, by default the sample's."""
         mean, covariance = moments or sample.moments()
         covariance = covariance + JITTER * np.eye(sample.dim)
         return cls(np.array([sample.effective_size]), mean[None], covariance[None])
 
-    def weighing(self, total: float) -> "Components":
+    def weighing(self, total: float) -> Components:
         return self._replace(counts=self.counts * total / self.counts.sum())
 
     def density(self) -> GaussianMixture:
         return GaussianMixture.from_moments(*self)
 
-    def take(self, index: Array) -> "Components":
+    def take(self, index: Array) -> Components:
         return Components(*(array[index] for array in self))
 
 

@@ -59,7 +59,7 @@ def across_layers(train: Sample, held: Sample, box: Array) -> tuple[Sample, Samp
         moved = side * ndtri(np.maximum(2 * layer - masses[near], layer / len(real)))
         old, new = rows[near, at, None] - box[index, at], moved[:, None] - box[index, at]
         nearest = real[masses[: len(real)] < layer + _NEAREST]
-        slopes, curvatures = _trend(nearest, at, box[index, at])
+        slopes, curvatures = _trend(nearest, int(at), box[index, at])
         reflected = rows[near] + slopes * (new - old) - curvatures * old**2
         rows = np.vstack([rows, reflected], dtype=rows.dtype)
         origins = np.append(origins, origins[near])

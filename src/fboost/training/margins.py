@@ -179,7 +179,7 @@ def _best_warps(maps: dict[int, Any], dense: dict[int, Any], sample: Sample, rng
 
 
 def _best(scores: list[Array], sample: Sample) -> tuple[int, Array]:
-    behind = (scores - np.max(scores, axis=0)).clip(-_MAX_LEAD)
+    behind = (np.stack(scores) - np.max(scores, axis=0)).clip(-_MAX_LEAD)
     return (index := int((behind @ sample.shares).argmax())), scores[index]
 
 

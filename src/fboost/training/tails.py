@@ -118,6 +118,6 @@ class TailFitter:
         if type(density) is Gaussian or sample.effective_size < _MIN_ROWS:
             return density
         flexible = find(density, GaussianMixture | MADE | Spline)
-        trusted = not flexible and self._share <= _SHARES[0]
+        trusted = not flexible and self._share <= float(_SHARES[0])
         checked = sample.at_most(_MAX_CHECKED, rng)
         return held_in_range(density, self._support, checked, trusted, rng)

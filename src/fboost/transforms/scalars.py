@@ -242,7 +242,7 @@ def _emptiest(circle: Constraint, values: Array, weights: Array) -> float:
     """The middle of the arc around which the draws are thinnest."""
     masses, ends = np.histogram(values, _ARCS, (circle.low, circle.high), weights=weights)
     offsets = np.subtract.outer(np.arange(_ARCS), np.arange(_ARCS)) * 2 * np.pi / _ARCS
-    arc = (np.exp(20 * (np.cos(offsets) - 1)) @ masses).argmin()  # smoothed over a few arcs
+    smoothed = np.exp(20 * (np.cos(offsets) - 1)) @ masses  # over a few arcs
     # A cut on the seam would part its two sides, so the cut stays a few arcs away.
-    arc = int(np.clip(arc, 2, _ARCS - 3))
+    arc = int(np.clip(smoothed.argmin(), 2, _ARCS - 3))
     return float(ends[arc : arc + 2].mean())
