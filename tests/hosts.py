@@ -44,11 +44,9 @@ class Pyro:
         values = self.array(values).requires_grad_()
         return self.numpy(self.xp.autograd.grad(function(values).sum(), values)[0])
 
-    def mcmc(self, model, *args, draws=300, warmup=150, seed=0, compile=True, **options):
+    def mcmc(self, model, *args, draws=300, warmup=150, seed=0, **options):
         self.ppl.set_rng_seed(seed)
-        kernel = self.ppl.infer.NUTS(
-            model, jit_compile=compile, ignore_jit_warnings=True, **options
-        )
+        kernel = self.ppl.infer.NUTS(model, **options)
         run = self.ppl.infer.MCMC(kernel, draws, warmup, disable_progbar=True)
         run.run(*args)
         return run
@@ -123,7 +121,7 @@ class NumPyro:
             self.jax.jit(self.jax.grad(lambda x: function(x).sum()))(self.array(values))
         )
 
-    def mcmc(self, model, *args, draws=2000, warmup=300, seed=0, compile=True, **options):
+    def mcmc(self, model, *args, draws=2000, warmup=300, seed=0, **options):
         infer = self.ppl.infer
         run = infer.MCMC(
             infer.NUTS(model, **options), num_warmup=warmup, num_samples=draws, progress_bar=False

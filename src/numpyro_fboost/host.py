@@ -14,15 +14,21 @@ from numpyro_fboost.frontend import NumPyroFrontend
 from numpyro_fboost.ops import JaxOps
 from numpyro_fboost.programs import precise, program
 
+_ON_A_CPU, _ACCELERATED = JaxOps(), JaxOps(is_accelerated=True)
+
 
 @dataclass(frozen=True)
 class JaxHost(Host):
     dtype: Any
     device: Any = None  # None leaves arrays free to follow those that they meet
 
-    ops = JaxOps()
     frontend = NumPyroFrontend()
     compiles = True
+
+    @property
+    def ops(self) -> JaxOps:
+        platform = self.device.platform if self.device else jax.default_backend()
+        return _ON_A_CPU if platform == "cpu" else _ACCELERATED
 
     @classmethod
     def default(cls, like: Any = None) -> Self:

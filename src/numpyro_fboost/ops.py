@@ -11,7 +11,6 @@ import jax.numpy as jnp
 from fboost.core import (
     CHUNK_ROWS,
     EXP_LIMIT,
-    MAX_DRAWS,
     Array,
     ArrayOps,
     Key,
@@ -90,11 +89,13 @@ class JaxOps(ArrayOps):
     def map_rows(
         self, function: Callable[[Array], Array], rows: Array, chunk: int = CHUNK_ROWS
     ) -> Array:
-        return _in_chunks(lambda _, some: function(some), rows, chunk)
+        return _in_chunks(lambda _, some: function(some), rows, self.chunk_rows(chunk))
 
     def map_draws(self, function: Callable, key: Key, rows: Array) -> Array:
         return _in_chunks(
-            lambda at, some: function(jax.random.fold_in(key, at), some), rows, MAX_DRAWS
+            lambda at, some: function(jax.random.fold_in(key, at), some),
+            rows,
+            self.max_draws(rows.shape[1]),
         )
 
     def over_members(self, function: Callable, members: Any, arguments: Array) -> Array:
@@ -103,8 +104,10 @@ class JaxOps(ArrayOps):
     def draw_members(self, function: Callable, members: Any, key: Key, count: int) -> Array:
         return jax.vmap(function)(members, jax.random.split(key, count))
 
-    def draw_many(self, key: Key, count: Array, at_most: int, sampler: Sampler) -> Array:
-        block = even_part(at_most, MAX_DRAWS) if isinstance(count, int) else _BLOCK
+    def draw_many(self, key: Key, count: Array, shape: tuple[int, ...], sampler: Sampler) -> Array:
+        at_most, block = shape[0], even_part(shape[0], self.max_draws(shape[1]))
+        if not isinstance(count, int):
+            block = min(self.chunk_rows(_BLOCK), self.max_draws(shape[1]))
         if at_most <= block:
             return sampler(key, at_most)
         draw_block = jax.jit(lambda key: sampler(key, block))  # so that it is traced only once

@@ -10,6 +10,7 @@ from fboost.batches import BoostedBatchBase, Members
 from fboost.core import Array
 from fboost.families import BoostedFamilyBase
 from pyro_fboost.host import TorchHost
+from pyro_fboost.point import replayed
 from pyro_fboost.support import Support
 
 
@@ -57,7 +58,16 @@ class BoostedBatch(BoostedBatchBase, TorchDistribution):
         Returns:
             An array of shape `batch`, broadcast with `batch_shape`.
         """
-        return self._log_prob(value)
+        members, shape = self._members, (*self._shape, *self.event_shape)
+        if members.is_family or getattr(value, "shape", None) != shape:
+            return self._log_prob(value)
+        if self._choice is None:
+            return replayed(members, self._log_prob, value)
+
+        def of_chosen(value: Array, choice: Array) -> Array:
+            return type(self)(members, choice)._log_prob(value)
+
+        return replayed(members, of_chosen, value, self._choice.contiguous())
 
     @torch.no_grad()
     def sample(self, sample_shape: Sequence[int] = ()) -> Array:

@@ -15,14 +15,19 @@ from pyro_fboost.ops import TorchOps
 from pyro_fboost.precision import multiplies_coarsely, without_autocast
 from pyro_fboost.state import seeded, with_autograd, without_validation
 
+_ON_A_CPU, _ACCELERATED = TorchOps(), TorchOps(is_accelerated=True)
+
 
 @dataclass(frozen=True)
 class TorchHost(Host):
     dtype: torch.dtype
     device: torch.device
 
-    ops = TorchOps()
     frontend = PyroFrontend()
+
+    @property
+    def ops(self) -> TorchOps:
+        return _ON_A_CPU if self.device.type == "cpu" else _ACCELERATED
 
     @classmethod
     def default(cls, like: Any = None) -> Self:

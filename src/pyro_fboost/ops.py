@@ -21,7 +21,7 @@ class TorchOps(EagerOps):
         return rows.T.contiguous().T if rows.shape[0] > 32 else rows
 
     def put(self, buffer: Array, index: Array, values: Array) -> Array:
-        if isinstance(index, int) and (values.requires_grad or torch.jit.is_tracing()):
+        if isinstance(index, int) and values.requires_grad:
             # Autograd still needs the buffer as it was.
             return torch.stack([values if at == index else row for at, row in enumerate(buffer)])
         return super().put(buffer, index, values)
@@ -30,7 +30,7 @@ class TorchOps(EagerOps):
         return torch.searchsorted(edges.contiguous(), values.detach().contiguous())
 
     def over_members(self, function: Callable, members: Any, arguments: Array) -> Array:
-        if torch.jit.is_tracing() or arguments.shape[0] == 1:  # the tracer cannot see through vmap
+        if arguments.shape[0] == 1:
             return super().over_members(function, members, arguments)
 
         def of_one(arrays: list[Array], argument: Array) -> Array:
@@ -74,8 +74,6 @@ class TorchOps(EagerOps):
         return torch.addmm(bias, weight, x) if weight.ndim == 2 else weight @ x + bias
 
     def halves(self, x: Array) -> tuple[Array, Array]:
-        if torch.jit.is_tracing():  # TorchScript cannot differentiate a chunk that goes unused
-            return super().halves(x)
         first, second = x.chunk(2)  # one step of the backward pass, where slices take three
         return first, second
 

@@ -1,38 +1,78 @@
-"""log_prob as NUTS and SVI call it: at one point on the CPU, and for its gradient."""
+"""log_prob as NUTS and SVI call it: at one point on the CPU, again and again, for its gradient."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from fboost.core import as_rows
 from fboost.densities.complex_step import MAX_VALUES, log_prob_and_gradient
 from fboost.fits.placed import PlacedFit
+from pyro_fboost.precision import without_autocast
+
+_BEFORE_RECORDING = 300  # calls, which have then cost about as much as recording does
+_recordings: WeakKeyDictionary[Any, dict[Any, Any]] = WeakKeyDictionary()
 
 
 class TorchFit(PlacedFit):
     def log_prob(self, value: torch.Tensor) -> torch.Tensor:
         fit, plain = self.fit, super().log_prob
-        if not (_is_plain_point(value) and fit.preconditioner.like.is_cpu):
+        if not (
+            _is_plain(value) and value.numel() <= MAX_VALUES and fit.preconditioner.like.is_cpu
+        ):
             return plain(value)
         # Under torch.func a tensor has no storage to share, and the function below is refused.
         with suppress(RuntimeError):
             rows, batch = as_rows(value.detach().numpy(), fit.layout.event_shape)
             if (found := log_prob_and_gradient(self.host, fit.density, rows)) is not None:
-                known = found[0].reshape(batch), found[1].reshape(value.shape)
+                arrays = found[0].reshape(batch), found[1].reshape(value.shape)
+                known = [torch.tensor(one, dtype=value.dtype, device="cpu") for one in arrays]
                 return _KnownGradient.apply(value, *known, plain)
         return plain(value)
 
 
-def _is_plain_point(value: torch.Tensor) -> bool:
+def replayed(owner: Any, log_prob: Callable, value: Any, *constants: torch.Tensor) -> torch.Tensor:
+    """log_prob(value, *constants), with one result for each point, in half of `vmap`'s time.
+
+    Once it has often been asked for a gradient, the operations that give that are recorded.
+    """
+
+    def plain(value: torch.Tensor) -> torch.Tensor:
+        return log_prob(value, *constants)
+
+    def both(value: torch.Tensor, *constants: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return (found := log_prob(value, *constants)), *torch.autograd.grad(found.sum(), value)
+
+    if not _is_plain(value):
+        return plain(value)
+    key = value.dtype, value.shape, *(one.shape for one in constants)
+    found = _recordings.setdefault(owner, {}).get(key, 0)
+    if isinstance(found, int) and found < _BEFORE_RECORDING:
+        _recordings[owner][key] = found + 1
+        return plain(value)
+    with suppress(RuntimeError):  # under torch.func
+        value.detach().numpy()
+        if isinstance(found, int):
+            point = value.detach().contiguous().requires_grad_()
+            _recordings[owner][key] = found = make_fx(both)(point, *constants)
+        with without_autocast(value.device):
+            known = found(value.detach().contiguous(), *constants)
+        return _KnownGradient.apply(value, *known, plain)
+    return plain(value)
+
+
+def _is_plain(value: Any) -> bool:
     """Tracers and forward-mode autodiff must see every operation."""
     return (
-        value.requires_grad
+        type(value) in (torch.Tensor, torch.nn.Parameter)
+        and value.requires_grad
         and torch.is_grad_enabled()
-        and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
-        and type(value) in (torch.Tensor, torch.nn.Parameter)
+        and not torch.compiler.is_compiling()
         and value.is_cpu
-        and 0 < value.numel() <= MAX_VALUES
+        and value.numel() > 0
         and torch.autograd.forward_ad.unpack_dual(value).tangent is None
     )
 
@@ -41,8 +81,8 @@ class _KnownGradient(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, value: torch.Tensor, *known: Any) -> torch.Tensor:
         result, gradient, context.log_prob = known
-        context.save_for_backward(value, torch.from_numpy(gradient).to(value.dtype))
-        return torch.tensor(result, dtype=value.dtype, device=value.device)
+        context.save_for_backward(value, gradient)
+        return result.clone()
 
     @staticmethod
     def backward(context: Any, *weights: torch.Tensor) -> tuple[torch.Tensor | None, ...]:

@@ -28,7 +28,7 @@ def standard_kl(host, q):
 def _arviz():
     import arviz
 
-    return arviz.from_dict({"a": A.reshape(4, 50), "b": B.reshape(4, 50)})
+    return arviz.from_dict({"posterior": {"a": A.reshape(4, 50), "b": B.reshape(4, 50)}})
 
 
 @pytest.mark.parametrize(

@@ -105,5 +105,6 @@ def test_every_kind_of_record(pyro_host, path):
     """Those files hold them all, which the tests of storage check."""
     base = pyro_host.dist.Normal(torch.zeros(3), 3.0).to_event(1)
     q = pyro_host.Boosted.load(path, base=base, learner=Quadratic())
-    analytic = path.stem not in ("format3_matrices", "format3_external")
+    q = q.given({"x": 0.5}) if path.stem == "format3_family" else q
+    analytic = path.stem.removeprefix("format3_") not in ("matrices", "external", "family", "batch")
     assert_agrees_with_autodiff(q, pyro_host.draw(q, (30,)), quick=analytic)

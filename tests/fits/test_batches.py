@@ -55,6 +55,21 @@ def test_draws_and_gradients_are_the_members_own(pyro_host):
     assert abs(stats.spearmanr(together[:, 0, 0], together[:, 1, 0]).statistic) < 0.06
 
 
+def test_pyros_recorded_gradient_is_autodiffs(pyro_host, monkeypatch):
+    monkeypatch.setattr("pyro_fboost.point._BEFORE_RECORDING", 0)
+    torch, batch = pyro_host.xp, _batch(pyro_host)
+    weights = torch.tensor([1.0, -2.0, 0.5, 3.0])
+    for seed, q in enumerate(
+        [batch, batch, *(batch[torch.tensor(at)] for at in ([3, 3, 0, 1], [1, 2, 2, 0]))]
+    ):
+        point = (3 * pyro_host.draw(q, (), seed)).requires_grad_()
+        assert "KnownGradient" in (found := q.log_prob(point)).grad_fn.name()
+        expected = torch.func.grad_and_value(lambda x, q=q: q.log_prob(x) @ weights)(point)
+        torch.testing.assert_close(
+            (*torch.autograd.grad(found @ weights, point), found @ weights), expected
+        )
+
+
 def test_padding_changes_no_kind_of_density():
     names = "boosted", "margins", "network", "outliers", "proposal", "spike", "taught"
     fits = [files.load(DATA / f"format3_{name}.fboost", None) for name in names]

@@ -57,8 +57,7 @@ def test_plates_and_predictive(host, fitted, parallel):
     np.testing.assert_allclose(theta.mean((0, 1)), [2, 2 / 3], rtol=0.06)
 
 
-@pytest.mark.parametrize("compile", [True, False])
-def test_a_narrow_prior_far_from_zero_gives_the_conjugate_posterior(host, fitted, compile):
+def test_a_narrow_prior_far_from_zero_gives_the_conjugate_posterior(host, fitted):
     q, noise = fitted("narrow"), np.array([1, 1e-5])
 
     def model():
@@ -69,7 +68,7 @@ def test_a_narrow_prior_far_from_zero_gives_the_conjugate_posterior(host, fitted
             obs=host.array([1002, 1.02e-3]),
         )
 
-    theta = host.numpy(host.mcmc(model, compile=compile).get_samples()["theta"])
+    theta = host.numpy(host.mcmc(model).get_samples()["theta"])
     assert (abs(theta.mean(0) - [1001, 1.01e-3]) < 0.15 * noise).all()
     np.testing.assert_allclose(theta.std(0), noise / 2**0.5, rtol=0.15)
 

@@ -1,7 +1,5 @@
 """What only Pyro, or only NumPyro, expects."""
 
-import warnings
-
 import numpy as np
 import pytest
 from hosts import draws, log_prob
@@ -16,10 +14,11 @@ def test_torch_gradients_flow_to_the_value_alone(pyro_host, fitted_in):
     assert q.log_prob(x.requires_grad_()).requires_grad
 
 
-def test_torch_trace_does_not_freeze_a_branch(pyro_host, fitted_in):
+def test_a_torch_tracer_does_not_freeze_a_branch(pyro_host, fitted_in):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
     torch, q = pyro_host.xp, fitted_in(pyro_host, "bounded")
-    with warnings.catch_warnings(action="ignore", category=torch.jit.TracerWarning):
-        traced = torch.jit.trace(q.log_prob, torch.tensor([1.0, 0.5]))
+    traced = make_fx(lambda x: q.log_prob(x))(torch.tensor([1.0, 0.5]))
     for x in torch.tensor([[4.0, 0.9], [-1.0, 0.5]]):
         torch.testing.assert_close(traced(x), q.log_prob(x))
 

@@ -140,7 +140,7 @@ def test_a_float64_pyro_model_under_a_float32_default(pyro_host):
     assert log_evidence(host, q.as_prior(regression), host, x) == pytest.approx(
         REGRESSION, abs=0.05
     )
-    found = host.mcmc(q.as_prior(regression), host, x, compile=False, draws=60, warmup=40)
+    found = host.mcmc(q.as_prior(regression), host, x, draws=60, warmup=40)
     exact = np.linalg.solve(X.T @ X + np.eye(2), X.T @ X.sum(1))
     np.testing.assert_allclose(host.numpy(found.get_samples()["w"]).mean(0), exact, atol=0.15)
 

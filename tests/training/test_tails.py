@@ -87,7 +87,7 @@ def test_the_supports_bijection_straightens_a_thin_curve(host):
     )
 
 
-def test_pyros_compiled_nuts_follows_a_thin_curve(pyro_host):
+def test_pyros_nuts_follows_a_thin_curve(pyro_host):
     host, (first, noise) = pyro_host, np.random.default_rng(0).normal(size=(2, ROWS))
     q = host.Boosted.fit(np.column_stack([first, first**2 + 0.05 * noise]))
 

@@ -20,6 +20,9 @@ type Sampler = Callable[[Key, int], Array]
 CHUNK_ROWS = 2048  # evaluated at once: a hundred numbers for each then stay in the cache
 _CACHE_CELLS = 2**18  # a megabyte, past which an array leaves the cache and is several times slower
 MAX_DRAWS = 8192  # made at once, which bounds the memory that any number of draws needs
+# Times as many rows at once on an accelerator, where a kernel's launch costs more than a cache.
+_ACCELERATED = 256
+_ACCELERATED_DRAWS = 2**24  # numbers drawn at once there, each of which may need twenty more
 
 
 def rows_in_cache(width: int) -> int:
@@ -36,6 +39,16 @@ class ArrayOps(ABC):
     """All that a density needs of an array library. The defaults use nothing but `xp`."""
 
     xp: Any
+
+    def __init__(self, is_accelerated: bool = False) -> None:
+        self.is_accelerated = is_accelerated
+
+    def chunk_rows(self, on_a_cpu: int) -> int:
+        return on_a_cpu * _ACCELERATED if self.is_accelerated else on_a_cpu
+
+    def max_draws(self, dim: int) -> int:
+        """Of so many columns, that are made at once."""
+        return max(MAX_DRAWS, self.is_accelerated * _ACCELERATED_DRAWS // dim)
 
     @abstractmethod
     def silu(self, x: Array) -> Array: ...
@@ -71,10 +84,10 @@ class ArrayOps(ABC):
     def uniform(self, key: Key, shape: Shape, like: Array) -> Array: ...
 
     @abstractmethod
-    def draw_many(self, key: Key, count: Array, at_most: int, sampler: Sampler) -> Array | None:
+    def draw_many(self, key: Key, count: Array, shape: Shape, sampler: Sampler) -> Array | None:
         """Rows that begin with `count` draws, made a block at a time; perhaps None for no draws.
 
-        The count may be traced, and then only `at_most` is known.
+        The count may be traced, and then only the largest `shape` is known.
         """
 
     @abstractmethod
@@ -118,6 +131,13 @@ class ArrayOps(ABC):
         half = 0.5 * self.xp.exp(x)
         return half - 0.25 / half
 
+    def times_chosen(self, matrices: Array, chosen: Array, rows: Array) -> Array:
+        """Each row (n, d), times its own of the matrices (k, d, d)."""
+        if not self.is_accelerated:
+            return (matrices[chosen] @ rows[..., None])[..., 0]
+        # There a copy of every row's matrix might not fit, and tiny products are slow.
+        return sum(matrices[:, :, at][chosen] * rows[:, at, None] for at in range(rows.shape[1]))
+
     def sum_squares(self, x: Array) -> Array:
         """Reduce the first axis."""
         return (x * x).sum(0)
@@ -152,11 +172,11 @@ class EagerOps(ArrayOps):
     def split(self, key: Key, count: int) -> list[Key]:
         return [key] * count
 
-    def draw_many(self, key: Key, count: Array, at_most: int, sampler: Sampler) -> Array | None:
-        if (count := int(count)) <= MAX_DRAWS:
+    def draw_many(self, key: Key, count: Array, shape: Shape, sampler: Sampler) -> Array | None:
+        if (count := int(count)) <= (most := self.max_draws(shape[1])):
             return sampler(key, count) if count else None
-        first = sampler(key, block := even_part(count, MAX_DRAWS))
-        drawn = self.zeros((count, first.shape[1]), first)
+        first = sampler(key, block := even_part(count, most))
+        drawn = self.zeros((count, shape[1]), first)
         drawn[:block] = first
         for start in range(block, count, block):
             drawn[start : start + block] = sampler(key, min(block, count - start))
@@ -176,13 +196,16 @@ class EagerOps(ArrayOps):
         return state
 
     def map_rows(self, function: Callable, rows: Array, chunk: int = CHUNK_ROWS) -> Array:
+        return self._in_chunks(function, rows, self.chunk_rows(chunk))
+
+    def map_draws(self, function: Callable, key: Key, rows: Array) -> Array:
+        return self._in_chunks(partial(function, key), rows, self.max_draws(rows.shape[1]))
+
+    def _in_chunks(self, function: Callable, rows: Array, chunk: int) -> Array:
         if rows.shape[0] <= chunk:
             return function(rows)
         starts = range(0, rows.shape[0], chunk)
         return self.xp.concat([function(rows[start : start + chunk]) for start in starts])
-
-    def map_draws(self, function: Callable, key: Key, rows: Array) -> Array:
-        return self.map_rows(partial(function, key), rows, MAX_DRAWS)
 
     def over_members(self, function: Callable, members: Any, arguments: Array) -> Array:
         return self.xp.stack(

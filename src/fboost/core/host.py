@@ -13,9 +13,13 @@ from fboost.core.records import map_arrays
 class Host(ABC):
     """Places arrays in one float type on one device, and runs functions of them."""
 
-    ops: ClassVar[ArrayOps]
     frontend: ClassVar[Frontend]
     compiles: ClassVar[bool] = False  # and so should be given few shapes
+
+    @property
+    @abstractmethod
+    def ops(self) -> ArrayOps:
+        """Those that suit its device."""
 
     @classmethod
     @abstractmethod

@@ -52,7 +52,7 @@ class External:
     def call(self, ops: ArrayOps, function: Callable, parameters: Any, rows: Array) -> Array:
         """function(parameters, rows, its host's operations, self), from NumPy or from that host."""
         host, count = self.host, rows.shape[0]
-        if ops is host.ops:
+        if type(ops) is type(host.ops):
             return function(parameters, rows, ops, self)
         padded = np.pad(rows, ((0, host.round_size(count) - count), (0, 0)), mode="edge")
         found = host.on_numpy(lambda *both: host.run(function, *both, self), parameters, padded)

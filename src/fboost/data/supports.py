@@ -123,7 +123,5 @@ def _read_bounds(host: Host, support: Any, shape: Shape, what: str) -> tuple[Con
             f"The support of {what} is empty: each lower bound must be below its upper bound."
         )
     return tuple(
-        map(
-            Circle if type(support).__name__ == "_Circular" else Interval, lows, highs, strict=True
-        )
+        map(Circle if type(support).__name__ == "_Circular" else Interval, lows, highs, strict=True)
     )

@@ -8,7 +8,6 @@ from functools import partial
 import numpy as np
 
 from fboost.core import (
-    MAX_DRAWS,
     NUMPY,
     Array,
     ArrayOps,
@@ -96,7 +95,7 @@ def rejection_sample(
 ) -> Array:
     """The first of the proposals that `propose` accepts, in the shape (count, d)."""
     count, dim = shape
-    batch = even_part(math.ceil((count + 2) * proposals_per_draw), MAX_DRAWS)
+    batch = even_part(math.ceil((count + 2) * proposals_per_draw), ops.max_draws(dim))
 
     def step(state: tuple[Key, Array, Array]) -> tuple[Key, Array, Array]:
         key, filled, buffer = state
@@ -113,7 +112,7 @@ def rejection_sample(
 
 def sample_in_chunks(ops: ArrayOps, density: Density, key: Key, count: int) -> Array:
     """One or more draws, in little memory beyond their own."""
-    return ops.draw_many(key, count, count, partial(density.sample, ops))
+    return ops.draw_many(key, count, (count, density.dim), partial(density.sample, ops))
 
 
 def log_prob(density: Density, rows: Array) -> Array:

@@ -55,7 +55,7 @@ class ExternalDensity(Density):
         return self.source.call(ops, _log_prob, self.probes[0], rows)
 
     def sample(self, ops: ArrayOps, key: Key, count: int) -> Array:
-        if ops is (host := self.source.host).ops:
+        if type(ops) is type((host := self.source.host).ops):
             return host.of(self.probes).to_host(self.source.sample(key, count))
         return self.source.draw(key, count)
 

@@ -123,7 +123,7 @@ class GaussianMixture(_Elliptical):
         white = noise(ops, self.tails, noise_key, (count, self.dim), self.means)
         size, dim = self.means.shape
         if size > dim or dim < _WIDE:
-            return self.means[chosen] + (self.roots[chosen] @ white[..., None])[..., 0]
+            return self.means[chosen] + ops.times_chosen(self.roots, chosen, white)
         every = (white @ self.roots.reshape(size * dim, dim).T).reshape(count, size, dim)
         return (
             self.means[chosen] + ops.xp.take_along_axis(every, chosen[:, None, None], axis=1)[:, 0]

@@ -39,7 +39,7 @@ class Mixture(Density):
         places, start = 0, 0
         for index, (part, part_key) in enumerate(zip(self.parts, part_keys, strict=True)):
             mine = chosen == index
-            rows = ops.draw_many(part_key, mine.sum(), count, partial(part.sample, ops))
+            rows = ops.draw_many(part_key, mine.sum(), (count, self.dim), partial(part.sample, ops))
             if rows is not None:
                 places = places + mine * (ops.xp.cumsum(mine, axis=0) + (start - 1))
                 start += rows.shape[0]

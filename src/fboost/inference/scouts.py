@@ -118,17 +118,20 @@ class Scouts:
     def _affords(self, count: int) -> bool:
         return self._evaluator.whole_batches(count) <= self._left
 
-    def _evaluate(self, rows: Array) -> tuple[Array, Array]:
-        """By finite differences, where there is no gradient."""
-        evaluator, (count, dim) = self._evaluator, rows.shape
+    def _evaluate(self, rows: Array, heights: Array = -HUGE) -> tuple[Array, Array]:
+        """Finite differences stand in for gradients, at the rows that pass these heights."""
+        evaluator, dim = self._evaluator, rows.shape[1]
+        values, gradients = evaluator.with_gradient(self._support, rows)
         if evaluator.no_gradient:
-            step = _DIFFERENCE if evaluator.is_black_box else _COARSE_DIFFERENCE
-            near = (rows[:, None] + step * np.eye(dim + 1, dim, -1)).reshape(-1, dim)
-            found = evaluator.with_gradient(self._support, near)[0].reshape(count, -1)
-            with np.errstate(invalid="ignore"):
-                values, gradients = found[:, 0], (found[:, 1:] - found[:, :1]) / step
-        else:
-            values, gradients = evaluator.with_gradient(self._support, rows)
+            step, gradients = (
+                _DIFFERENCE if evaluator.is_black_box else _COARSE_DIFFERENCE,
+                0 * rows,
+            )
+            if (up := values > heights).any():
+                near = (rows[up, None] + step * np.eye(dim)).reshape(-1, dim)
+                found = evaluator.with_gradient(self._support, near)[0].reshape(-1, dim)
+                with np.errstate(invalid="ignore"):
+                    gradients[up] = (found - values[up, None]) / step
         sound = np.isfinite(values) & np.isfinite(gradients).all(1)
         return np.where(sound, values, -HUGE), np.where(sound[:, None], gradients, 0)
 
@@ -154,7 +157,7 @@ class Scouts:
             step = _direction(gradients[going], moves[:, going], turns[:, going], scales[going])
             promise = (step * gradients[going]).sum(1)
             step *= (lengths[going] / np.maximum(np.abs(step).max(1), 1))[:, None]
-            new_values, new_gradients = self._evaluate(rows[going] + step)
+            new_values, new_gradients = self._evaluate(rows[going] + step, values[going])
             rose = new_values > values[going]
             up, turn = going[rose], gradients[going][rose] - new_gradients[rose]
             bend = (step[rose] * turn).sum(1)

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from fboost.core import NUMPY, Array, Rng, Sample, to_float32
+from fboost.core import NUMPY, Array, ArrayOps, Host, Rng, Sample, to_float32
 from fboost.densities.classifiers import ACTIVATIONS
 from fboost.densities.density import Density, log_prob
 from fboost.densities.gaussian import Gaussian
@@ -23,21 +24,38 @@ _GIVEN_WIDTH = 96
 _COMPONENTS = 6  # in each column's mixture, enough for two modes with their skews and tails
 _MARGIN = 1.5  # times the data's range, within which the network may place a component
 _MIN_LOG_WIDTH = -12.0  # about fifty steps of float32
+_START_ROWS = 100_000  # that set the whitening and the range
+_MOST_COPIED = 500_000  # rows, unless the sample has more
+_WORTH_ADDING = 0.1  # held-out rows, as a share of the others, that repay a quarter more steps
 _LOG_FLOOR_WEIGHT = -9.0  # that of one outlier among 8,000 rows
 
 
+class Capacity(NamedTuple):
+    width: int
+    steps: int
+    batch: int = BATCH
+    rate: float = 0.025
+    components: int = _COMPONENTS
+
+    @classmethod
+    def usual(cls, sample: Sample) -> Self:
+        steps = int(np.clip(EPOCHS * sample.effective_size / BATCH, 100, 1500))
+        return cls(_GIVEN_WIDTH if sample.given else _WIDTH, steps)
+
+
 def start_made(
-    sample: Sample, order: Array, rng: Rng, fixed: int = 0
+    sample: Sample, order: Array, rng: Rng, fixed: int = 0, capacity: Capacity | None = None
 ) -> tuple[MADE, dict[str, StepRule]]:
     """A network that starts as a robust Gaussian, and how each of its trained parameters moves.
 
     The first `fixed` columns of the order are simply Gaussian, and stay so.
     """
+    width, _, _, _, components = capacity or Capacity.usual(sample)
     dim, given, free = sample.dim, sample.given, sample.dim - sample.given
     triangle = replace(sample, rows=sample.rows[:, order]).whitener()
-    head_bias = np.zeros((3 * _COMPONENTS + 2, free))
-    head_bias[2 + _COMPONENTS : -_COMPONENTS, fixed:] = np.linspace([-1], [1], _COMPONENTS)
-    head_bias[2 + 2 * _COMPONENTS :, fixed:] = -0.2
+    head_bias = np.zeros((3 * components + 2, free))
+    head_bias[2 + components : -components, fixed:] = np.linspace([-1], [1], components)
+    head_bias[2 + 2 * components :, fixed:] = -0.2
     if fixed:
         leading = replace(sample, rows=sample.rows[:, order[:fixed]])
         normal = Gaussian.from_moments(*shrunk_moments(leading))
@@ -53,8 +71,8 @@ def start_made(
     columns = np.arange(dim)
     seen = np.repeat(columns, 3)
     lasts = columns[max(given - 1, 0) : -1]  # the last column that each group of units sees
-    units = np.repeat(lasts, math.ceil((_GIVEN_WIDTH if given else _WIDTH) / len(lasts)))
-    heads = np.tile(columns[given:], 3 * _COMPONENTS + 2)
+    units = np.repeat(lasts, math.ceil(width / len(lasts)))
+    heads = np.tile(columns[given:], 3 * components + 2)
     # In the neck of a funnel, the noise of full-sized steps in the shift would swamp the signal.
     pace = np.where(np.arange(len(heads)) < free, 0.2, 1.0)[:, None] * (heads >= fixed)[:, None]
     first = 1.0 * (units[:, None] >= seen)
@@ -140,37 +158,57 @@ class View(NamedTuple):
 
 
 class MADEFitter:
-    """One network. Rows that `floor` explains far better are outliers."""
+    """One network. Rows that `floor` explains far better are outliers.
 
-    def __init__(self, train: Sample, held: Sample, floor: Density, view: View, rng: Rng) -> None:
-        warps, order, gaussian = view
+    Given a host, it trains on that one's device, by its autodiff.
+    """
+
+    def __init__(
+        self,
+        rows: tuple[Sample, Sample],
+        floor: Density,
+        view: View,
+        rng: Rng,
+        capacity: Capacity | None = None,
+        host: Host | None = None,
+    ) -> None:
+        """`rows` are for training, and held out."""
+        (warps, order, gaussian), (train, held) = view, (warped(one, view.warps) for one in rows)
         order = train.context_first(order[np.argsort(~gaussian[order], kind="stable")])
-        train, held = warped(train, warps), warped(held, warps)
-        self._start, self._rules = start_made(train, order, rng, gaussian.sum())
-        self._floor, self._warps, self._train = floor, warps, train
+        self._capacity = capacity = capacity or Capacity.usual(train)
+        some = train.at_most(_START_ROWS, rng)
+        self._start, self._rules = start_made(some, order, rng, gaussian.sum(), capacity)
+        self._floor, self._warps, self._train, self._host = floor, warps, train, host
         held_floor = log_prob(floor, held.rows) + _LOG_FLOOR_WEIGHT
+        log_density = self._log_density(held.rows)
 
         def score(parameters: Parameters) -> float:
-            log_network = log_prob(replace(self._start, **parameters), held.rows)
-            return float(held.shares @ np.logaddexp(log_network, held_floor))
+            return float(held.shares @ np.logaddexp(log_density(parameters), held_floor))
 
-        steps = int(np.clip(EPOCHS * train.effective_size / BATCH, 100, 1500))
-        schedule = Schedule(steps, rate=0.025, check_every=max(10, steps // 20), patience=6)
+        steps = capacity.steps
+        schedule = Schedule(steps, capacity.rate, max(10, steps // 20), 6, capacity.batch)
         self._optimiser = self._optimise(self._start, train, score, schedule, rng)
 
     def run(self, fraction: float = 1.0) -> Density:
         return through(self._warps, replace(self._start, **self._optimiser.run(fraction)))
 
     def finish(self, more: Sample, rng: Rng) -> Density:
-        """A few gentle steps on its own rows and these."""
-        if not len(more):
+        """A few gentle steps on its own rows and these, unless they are too few to matter."""
+        if len(more) < _WORTH_ADDING * len(self._train):
             return self.run()
-        steps = max(1, self._optimiser.best_step // 4)
-        schedule = Schedule(steps, rate=0.007, check_every=steps, patience=1)
+        steps, capacity = max(1, self._optimiser.best_step // 4), self._capacity
+        schedule = Schedule(steps, 0.28 * capacity.rate, steps, 1, capacity.batch)
         start = replace(self._start, **self._optimiser.run())
         everything = self._train + warped(more, self._warps)
         optimiser = self._optimise(start, everything, lambda _: 0.0, schedule, rng)
         return through(self._warps, replace(start, **optimiser.run()))
+
+    def _log_density(self, rows: Array) -> Callable[[Parameters], Array]:
+        if (host := self._host) is None:
+            return lambda parameters: log_prob(replace(self._start, **parameters), rows)
+        start, rows = host.place((self._start, rows))
+        evaluate = host.compile(lambda network, rows: network.log_prob(host.ops, rows))
+        return lambda parameters: host.to_numpy(evaluate(replace(start, **parameters), rows))
 
     def _optimise(
         self,
@@ -180,14 +218,37 @@ class MADEFitter:
         schedule: Schedule,
         rng: Rng,
     ) -> SOAP:
-        rows = sample.rows[sample.draw(schedule.steps * BATCH, rng).reshape(-1, BATCH)]
-
-        def loss_gradient(parameters: Parameters, step: int) -> Parameters:
-            network = replace(start, **parameters)
-            result = network.forward(NUMPY, rows[step])
-            # Ten nats lower, so that rows which the young network misses still teach it.
-            log_floor = self._floor.log_prob(NUMPY, rows[step]) + (_LOG_FLOOR_WEIGHT - 10)
-            return gradient(network, result, NUMPY.sigmoid(result.log_prob - log_floor) / -BATCH)
-
+        # A long run goes round again, so that it holds few copies of the rows.
+        count = min(schedule.steps, math.ceil(max(len(sample), _MOST_COPIED) / schedule.batch))
+        batches = sample.rows[sample.draw(count * schedule.batch, rng).reshape(count, -1)]
+        by_host = self._host and partial(_by_autodiff, self._host)
+        loss_gradient = (by_host or _by_hand)(start, self._floor, batches)
         trained = {name: getattr(start, name) for name in self._rules}
-        return SOAP(trained, self._rules, loss_gradient, score, schedule)
+        return SOAP(trained, self._rules, loss_gradient, score, schedule, self._host)
+
+
+type LossGradient = Callable[[Parameters, int], Parameters]
+
+
+def _over_floor(ops: ArrayOps, floor: Density, rows: Array, log_density: Array) -> Array:
+    """Ten nats lower than it is, so that rows which the young network misses still teach it."""
+    return log_density - floor.log_prob(ops, rows) - (_LOG_FLOOR_WEIGHT - 10)
+
+
+def _by_hand(start: MADE, floor: Density, batches: Array) -> LossGradient:
+    def loss_gradient(parameters: Parameters, step: int) -> Parameters:
+        network, rows = replace(start, **parameters), batches[step % len(batches)]
+        result = network.forward(NUMPY, rows)
+        weights = NUMPY.sigmoid(_over_floor(NUMPY, floor, rows, result.log_prob))
+        return gradient(network, result, weights / -len(rows))
+
+    return loss_gradient
+
+
+def _by_autodiff(host: Host, start: MADE, floor: Density, batches: Array) -> LossGradient:
+    def loss(parameters: Parameters, start: MADE, floor: Density, batches: Array, at: int) -> Array:
+        log_density = replace(start, **parameters).forward(host.ops, batches[at]).log_prob
+        return -host.ops.softplus(_over_floor(host.ops, floor, batches[at], log_density)).mean()
+
+    both, placed = host.with_gradient(loss), host.place((start, floor, batches))
+    return lambda parameters, step: both(parameters, *placed, step % len(batches))[1]

@@ -134,8 +134,8 @@ class ModelSearch:
 
     def _start(self, views: list[View], fraction: float) -> Candidate[MADEFitter]:
         ensemble = [
-            MADEFitter(train, held, self._validation.floor, view, self._rng)
-            for (train, held), view in zip(self._validation.folds, cycle(views))
+            MADEFitter(fold, self._validation.floor, view, self._rng)
+            for fold, view in zip(self._validation.folds, cycle(views))
         ]
         penalty = _NETWORK_PENALTY * len(ensemble)
         return Candidate(ensemble, *self._train(ensemble, fraction), penalty, is_network=True)

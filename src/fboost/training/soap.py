@@ -1,19 +1,23 @@
 """Adam in the eigenbasis of each layer's inputs, with one cycle, averaging and early stopping.
 
-The networks are so small that a framework's overhead, or its compiler, would cost several times
-the arithmetic. So they train in NumPy, on gradients that the tests check against autodiff. The
-rotation (one-sided SOAP; Vyas et al. 2024) about halves the steps that a given fit needs.
+Small networks train in NumPy, where a framework's overhead or its compiler would cost several
+times the arithmetic. On a host's device no step waits for a result. The rotation (one-sided SOAP;
+Vyas et al. 2024) about halves the steps that a given fit needs.
 """
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fboost.core import Array
+from fboost.core import Array, Host, map_arrays
 
-Parameters = dict[str, Array]
+type Parameters = dict[str, Array]
+type Sides = tuple[
+    Array, ...
+]  # a matrix for the inputs of a layer, and perhaps one for its outputs
 
 BATCH = 256  # rows in a step, at which NumPy's calls cost about as much as their arithmetic
 EPOCHS = 25  # in a whole schedule; early stopping ends most sooner
@@ -22,7 +26,6 @@ _MOMENTUM, _MEMORY = 0.9, 0.99  # Adam's, with a short memory since a run has fe
 _WEIGHT_DECAY = 0.1  # AdamW's usual
 _WARM_UP = 0.05  # of the schedule, while the second moments are still noisy
 _ROTATE_EVERY = 40  # steps, among which an eigendecomposition's cost is then small
-_MAX_ROTATED = 256  # inputs, past which the eigenbasis costs more than it saves
 
 
 class StepRule(NamedTuple):
@@ -39,50 +42,15 @@ class Schedule(NamedTuple):
     rate: float  # at its peak
     check_every: int
     patience: int  # checks without a better score
+    batch: int = BATCH  # with more inputs than this, an eigenbasis costs more than it saves
 
 
-class _Eigenbasis:
-    """Of the rows of a matrix's recent gradients."""
-
-    def __init__(self, size: int) -> None:
-        self._scatter, self.axes = np.zeros((size, size), np.float32), np.eye(size, dtype="f4")
-
-    def follow(self, gradient: Array, step: int) -> None:
-        if step % 2 or step < 5:
-            self._scatter = 0.9 * self._scatter + gradient.T @ gradient
-        if step in (1, 3, 7, 15) or step % _ROTATE_EVERY == 0:
-            self.axes = np.linalg.eigh(self._scatter)[1]
-
-
-class _Adam:
-    """The state of one parameter matrix."""
-
-    def __init__(self, value: Array, rule: StepRule) -> None:
-        self._moment, self._square = np.zeros((2, *value.shape), np.float32)
-        self._inputs = self._outputs = None
-        if rule.is_weight and value.shape[1] <= _MAX_ROTATED:
-            self._inputs = _Eigenbasis(value.shape[1])
-            if rule.both_sides and len(value) <= _MAX_ROTATED // 2:
-                self._outputs = _Eigenbasis(len(value))
-
-    def direction(self, gradient: Array, step: int) -> Array:
-        self._moment += (1 - _MOMENTUM) * (gradient - self._moment)
-        if self._inputs is None:
-            return self._normalise(gradient, self._moment, step)
-        self._inputs.follow(gradient, step)
-        right = self._inputs.axes
-        if self._outputs is None:
-            return self._normalise(gradient @ right, self._moment @ right, step) @ right.T
-        self._outputs.follow(gradient.T, step)
-        left = self._outputs.axes
-        rotated = left.T @ gradient @ right, left.T @ self._moment @ right
-        return left @ self._normalise(*rotated, step) @ right.T
-
-    def _normalise(self, gradient: Array, moment: Array, step: int) -> Array:
-        self._square += (1 - _MEMORY) * (gradient * gradient + 1e-20 - self._square)
-        debias = math.sqrt(1 - _MEMORY**step) / (1 - _MOMENTUM**step)
-        # Just after a rotation, the squares may be far too small for the new directions.
-        return debias * moment / np.sqrt(np.maximum(self._square, 0.1 * moment * moment))
+class _State(NamedTuple):
+    values: Parameters
+    moments: Parameters
+    squares: Parameters
+    average: Parameters
+    typical_norm: Array
 
 
 class SOAP:
@@ -95,52 +63,115 @@ class SOAP:
         gradient: Callable[[Parameters, int], Parameters],
         score: Callable[[Parameters], float],
         schedule: Schedule,
+        host: Host | None = None,
     ) -> None:
-        """`gradient` is the loss's on a step's batch, by hand or from `Host.with_gradient`."""
-        self._rules, self._gradient, self._score, self._schedule = rules, gradient, score, schedule
-        self._values = {name: np.array(value, np.float32) for name, value in start.items()}
-        self._scales = {name: np.asarray(rule.scale, np.float32) for name, rule in rules.items()}
-        self._adams = {name: _Adam(value, rules[name]) for name, value in start.items()}
-        self._average = _copy(self._values)
-        self._typical_norm = math.inf
+        """`gradient` is the loss's on a step's batch. It and `score` take any host's arrays."""
+        self._gradient, self._score, self._schedule, self._host = gradient, score, schedule, host
+        self._xp: Any = host.ops.xp if host else np
+        compiled: Callable = host.compile if host else lambda function: function
+        self._clipped = compiled(partial(_clipped, self._xp))
+        self._stepped = compiled(partial(_stepped, self._xp, rules))
+        self._followed = compiled(_followed)
+        zeros = {name: np.zeros(value.shape) for name, value in start.items()}
+        self._state = _State(*self._placed((start, zeros, zeros, start, np.array(math.inf))))
+        self._scales = self._placed({name: np.array(rule.scale) for name, rule in rules.items()})
+        sizes = {
+            name: _rotated(one.shape, rules[name], schedule.batch) for name, one in start.items()
+        }
+        self._axes = self._placed({name: tuple(map(np.eye, own)) for name, own in sizes.items()})
+        self._scatters = map_arrays(self._axes, lambda axes: 0 * axes)
         self._stale = self.step = self.best_step = 0
-        self.best = _copy(self._values)
-        self.best_score = score(self.best)
+        self.best_score = -math.inf
+        self._keep(score(self._state.average))
 
     def run(self, fraction: float = 1.0) -> Parameters:
         """Go on until this fraction of the schedule has passed, and return the best so far."""
         schedule = self._schedule
         while self.step < fraction * schedule.steps and self._stale < schedule.patience:
-            self._update(self._gradient(self._values, self.step))
+            self._update(self._gradient(self._state.values, self.step))
             if self.step % schedule.check_every == 0 or self.step == schedule.steps:
-                self._check()
+                self._stale += 1
+                if (score := self._score(self._state.average)) >= self.best_score:
+                    self._keep(score)
         return self.best
 
+    def _placed[Tree](self, tree: Tree) -> Tree:
+        """As copies."""
+        return map_arrays(tree, self._host.to_host if self._host else partial(np.array, dtype="f4"))
+
     def _update(self, gradients: Parameters) -> None:
-        gradients = {name: gradients[name] * scale for name, scale in self._scales.items()}
-        norm = math.sqrt(sum(float(np.vdot(gradient, gradient)) for gradient in gradients.values()))
-        self.step += 1
-        if not 0 < norm < math.inf:
-            return
-        # One outlying row must not undo a thousand steps.
-        limit = min(norm, 2 * self._typical_norm)
-        self._typical_norm = 0.9 * min(self._typical_norm, 10 * limit) + 0.1 * limit
-        progress = (self.step - 0.5) / self._schedule.steps
+        self.step = step = self.step + 1
+        with np.errstate(all="ignore"):
+            gradients, typical = self._clipped(gradients, self._scales, self._state.typical_norm)
+        if step % 2 or step < 5:
+            self._scatters = self._followed(self._scatters, gradients)
+        if step in (1, 3, 7, 15) or step % _ROTATE_EVERY == 0:
+            self._axes = map_arrays(self._scatters, lambda one: self._xp.linalg.eigh(one)[1])
+        progress = (step - 0.5) / self._schedule.steps
         rate = self._schedule.rate * min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
-        for name, value in self._values.items():
-            direction = self._adams[name].direction(gradients[name] * (limit / norm), self.step)
-            if self._rules[name].is_weight:
-                direction += self._rules[name].decay * value
-            value -= rate * self._scales[name] * direction
-            self._average[name] += max(0.02, min(1, 8 / self.step)) * (value - self._average[name])
+        debias = math.sqrt(1 - _MEMORY**step) / (1 - _MOMENTUM**step)
+        pace = rate, debias, max(0.02, min(1.0, 8 / step))
+        state = self._state._replace(typical_norm=typical)
+        self._state = self._stepped(state, gradients, self._axes, self._scales, pace)
 
-    def _check(self) -> None:
-        score = self._score(self._average)
-        self._stale += 1
-        if score >= self.best_score:
-            self.best, self.best_score = _copy(self._average), score
-            self.best_step, self._stale = self.step, 0
+    def _keep(self, score: float) -> None:
+        to_numpy: Any = self._host.to_numpy if self._host else np.asarray
+        self.best = {name: to_numpy(one).astype("f4") for name, one in self._state.average.items()}
+        self.best_score, self.best_step, self._stale = score, self.step, 0
 
 
-def _copy(parameters: Parameters) -> Parameters:
-    return {name: value.copy() for name, value in parameters.items()}
+def _rotated(shape: tuple[int, ...], rule: StepRule, most: int) -> tuple[int, ...]:
+    """The sizes of the sides that are rotated: the inputs', and then perhaps the outputs'."""
+    if not rule.is_weight or shape[1] > most:
+        return ()
+    return shape[::-1] if rule.both_sides and shape[0] <= most // 2 else shape[1:]
+
+
+def _clipped(
+    xp: Any, gradients: Parameters, scales: Parameters, typical: Array
+) -> tuple[Parameters, Array]:
+    """One outlying row must not undo a thousand steps. It gives the typical norm too."""
+    gradients = {name: gradients[name] * scale for name, scale in scales.items()}
+    norm = xp.sqrt(sum(one.reshape(-1) @ one.reshape(-1) for one in gradients.values()))
+    is_sound, limit = (norm > 0) & (norm < math.inf), xp.minimum(norm, 2 * typical)
+    typical = xp.where(is_sound, 0.9 * xp.minimum(typical, 10 * limit) + 0.1 * limit, typical)
+    factor = limit / norm
+    return {name: xp.where(is_sound, one * factor, 0.0) for name, one in gradients.items()}, typical
+
+
+def _followed(scatters: dict[str, Sides], gradients: Parameters) -> dict[str, Sides]:
+    def follow(sides: Sides, gradient: Array) -> Sides:
+        pairs = zip(sides, (gradient, gradient.T), strict=False)
+        return tuple(0.9 * scatter + one.T @ one for scatter, one in pairs)
+
+    return {name: sides and follow(sides, gradients[name]) for name, sides in scatters.items()}
+
+
+def _stepped(
+    xp: Any,
+    rules: dict[str, StepRule],
+    state: _State,
+    gradients: Parameters,
+    axes: dict[str, Sides],
+    scales: Parameters,
+    pace: tuple[float, float, float],
+) -> _State:
+    """In place, where the library allows."""
+    (values, moments, squares, average, _), (rate, debias, recency) = state, pace
+    for name, gradient in gradients.items():
+        moments[name] += (1 - _MOMENTUM) * (gradient - moments[name])
+        gradient, moment = _turned(gradient, axes[name]), _turned(moments[name], axes[name])
+        squares[name] += (1 - _MEMORY) * (gradient * gradient + 1e-20 - squares[name])
+        # Just after a rotation, the squares may be far too small for the new directions.
+        direction = debias * moment / xp.sqrt(xp.maximum(squares[name], 0.1 * moment * moment))
+        direction = _turned(direction, tuple(side.T for side in axes[name]))
+        if rules[name].is_weight:
+            direction += rules[name].decay * values[name]
+        values[name] -= rate * scales[name] * direction
+        average[name] += recency * (values[name] - average[name])
+    return state
+
+
+def _turned(matrix: Array, axes: Sides) -> Array:
+    matrix = axes[1].T @ matrix if len(axes) > 1 else matrix
+    return matrix @ axes[0] if axes else matrix
