@@ -63,7 +63,8 @@ def test_pyros_recorded_gradient_is_autodiffs(pyro_host, monkeypatch):
         [batch, batch, *(batch[torch.tensor(at)] for at in ([3, 3, 0, 1], [1, 2, 2, 0]))]
     ):
         point = (3 * pyro_host.draw(q, (), seed)).requires_grad_()
-        assert "KnownGradient" in (found := q.log_prob(point)).grad_fn.name()
+        found = q.log_prob(point)
+        assert "KnownGradient" in found.grad_fn.name()
         expected = torch.func.grad_and_value(lambda x, q=q: q.log_prob(x) @ weights)(point)
         torch.testing.assert_close(
             (*torch.autograd.grad(found @ weights, point), found @ weights), expected

@@ -42,7 +42,8 @@ _WIDE = 32  # columns, past which gradients give a better fit than rows do, and 
 _SPARED, _SCOUTED = 0.4, 0.6
 POOR = 0.1  # a quality at which the weights can hardly show what a fit has missed
 _ROUGH = 0.15  # under which chains add rows, and a bounded factor could mend too little
-_CHAINS_A_COLUMN = 2000  # evaluations
+# Evaluations. Chains without gradients go less far, and gain more from an early new fit.
+_CHAINS_A_COLUMN, _BLIND_CHAINS_A_COLUMN = 2000, 1000
 _PROGRESS, _FRUGAL_PROGRESS = 0.03, 1.3  # in quality: about its noise, and a factor
 
 
@@ -217,7 +218,8 @@ class Search:
     def _fitted(self, recipe: BaseRecipe, options: Options) -> Candidate:
         done, layout, evaluator = len(self._iterates), self.problem.layout, self.problem.evaluator
         if done and self.quality < (_ROUGH if done > 1 else POOR / 2):
-            budget = min(self._left // 6, _CHAINS_A_COLUMN * self.support.dim)
+            each = _BLIND_CHAINS_A_COLUMN if evaluator.no_gradient else _CHAINS_A_COLUMN
+            budget = min(self._left // 6, each * self.support.dim)
             self._keep(run_chains(evaluator, layout, self._sample(), budget, self._rng))
         self._fits += 1
         most = _FIRST_ROWS if self._fits < 3 or self._aim.is_frugal else _MAX_ROWS

@@ -1,5 +1,6 @@
 """The ways to make a proposal from weighted draws: from the rows, or from their gradients too."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -7,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fboost.core import NUMPY, Array, Rng, Sample, counted, to_float32
+from fboost.core import NUMPY, Array, Rng, Sample, counted, find, to_float32
+from fboost.densities.boosted import FactoredDensity
 from fboost.densities.density import Density, log_prob
 from fboost.densities.gaussian import GaussianMixture, widening
 from fboost.densities.local_scales import ScaledSurrogate
@@ -33,7 +35,8 @@ _CLUSTERED = 2048
 _ROWS_A_COLUMN = 4  # in a slice
 _WIDENING = 0.1  # in the spread of a Gaussian's squared radius
 _MAX_TRAINED = 50_000  # rows, about as many as the network can make use of
-_ACCEPTANCE = 0.12  # at the least, since a proposal is drawn from many times
+# The least of one factor, and of all together, since a proposal is drawn from many times.
+_ACCEPTANCE, _NESTED_ACCEPTANCE = 0.12, 0.04
 _FINEST_Z = 0.001  # a standard error of log Z, under which a factor would take too many draws
 
 
@@ -115,14 +118,17 @@ def with_factor(
     rng: Rng,
 ) -> Candidate | None:
     """With a bounded step toward a surrogate, which spends no evaluation on what it rejects."""
-    if support.dim > MAX_TAUGHT or se < _FINEST_Z:
+    # Factors on factors multiply the proposals for a draw.
+    cost = math.prod(one.proposals_per_draw for one in find(base.density, FactoredDensity))
+    least = max(_ACCEPTANCE, _NESTED_ACCEPTANCE * cost)
+    if support.dim > MAX_TAUGHT or se < _FINEST_Z or least > 0.5:
         return None
     is_held = rng.random(len(weights)) < 1 / HELD_OUT_PARTS
     (draws, sample), held = (_resampled(found, weights * part, rng) for part in (~is_held, is_held))
     others = found.take(np.flatnonzero(~is_held & (np.abs(found.rows) < 10).all(1))[-_MAX_TRAINED:])
     surrogate = _surrogate(support, draws, sample.weights, others, rng)
     inner = Standardised(support, base.density)
-    if (step := bounded_step(inner, held[1], surrogate, rng, least=_ACCEPTANCE)) is None:
+    if (step := bounded_step(inner, held[1], surrogate, rng, least=least)) is None:
         return None
     if (done := step.finished(inner, base.report, LEARNED, rng, se)) is None:
         return None
