@@ -124,7 +124,8 @@ class BoostedDistributionBase(Derivations):
                     "A family learns from draws alone. With given=, leave out log_density."
                 )
             return cls._placed_as(
-                fit_family(request.parted(given), seed, progress), request.table.host
+                fit_family(request.table.host, request.parted(given), seed, progress),
+                request.table.host,
             )
         return next(cls._stages(Fitting(request, log_density, max_evaluations), progress, False))
 

@@ -18,7 +18,7 @@ from fboost.core import (
     relative_weights,
 )
 from fboost.densities.boosted import FactoredDensity, cap
-from fboost.densities.density import draw
+from fboost.densities.density import draw, proposals_for
 
 _NEGLIGIBLE_MASS = 0.01  # that the cap may cut for the sake of a faster sampler
 _MAX_ALPHA = 3.0  # a classifier that stopped early may need more than the ideal step of one
@@ -118,4 +118,5 @@ def normalise[Factored: FactoredDensity](
         wanted = math.ceil(chances.var() / (rate * se) ** 2)
     se = chances.std() / rate / math.sqrt(len(chances))
     log_z = Estimate(float(fit.ceiling + np.log(rate)), float(se))
-    return replace(fit, log_z=np.asarray(log_z.value)), log_z, rate
+    proposals = proposals_for(math.log(rate))
+    return replace(fit, log_z=np.asarray(log_z.value), proposals_per_draw=proposals), log_z, rate

@@ -23,10 +23,12 @@ class BaseRecipe(NamedTuple):
     has_margins: bool = False
 
 
-def _automatic(_: Host, data: TrainingSet, rng: Rng, tell: Progress, networks: bool = True) -> Base:
+def _automatic(
+    host: Host, data: TrainingSet, rng: Rng, tell: Progress, networks: bool = True
+) -> Base:
     if (box := box_of(support := data.support)) is not None:
         data = TrainingSet(data.layout, support, *across_layers(data.train, data.held, box))
-    base = choose_base(data, rng, tell, networks)
+    base = choose_base(host, data, rng, tell, networks)
     name = base.name + ", on power-law margins" * bool(support.warps)
     if box is None:
         return base._replace(name=name)

@@ -10,6 +10,7 @@ from fboost.core import (
     NUMPY,
     REAL,
     Array,
+    Host,
     Layout,
     Sample,
     Site,
@@ -40,7 +41,7 @@ _BOUNDED_REACH = 0.5
 _NO_ROUNDS = "the Z of a round would depend on the context, so the base serves"
 
 
-def fit_family(parted: Parted, seed: int, progress: bool | None) -> Family:
+def fit_family(host: Host, parted: Parted, seed: int, progress: bool | None) -> Family:
     contexts, layout, rows, weights = parted
     whole, rng = Layout(contexts.sites + layout.sites), Stream.TRAINING.of(seed)
     sample = clean(whole, rows, weights, Stream.DEQUANTISATION.of(seed), contexts.size)
@@ -57,7 +58,7 @@ def fit_family(parted: Parted, seed: int, progress: bool | None) -> Family:
     centre, scale = some.quantiles([0.5])[0, :given], some.spread()[:given]
     sample.rows[:, :given] = (sample.rows[:, :given] - centre) / scale
     support = _joint_support(plain, sample.at_most(SUPPORT_ROWS, rng))
-    inner, report = _searched(joint, support, sample, seed, progress)
+    inner, report = _searched(host, joint, support, sample, seed, progress)
     if ignored := np.delete(contexts.labels, kept).tolist():
         note = f"the contexts {ignored} are constant or linear in the others, and have no effect"
         report = replace(report, notes=(note,))
@@ -76,13 +77,18 @@ def _joint_support(plain: SupportTransform, sample: Sample) -> SupportTransform:
 
 
 def _searched(
-    layout: Layout, support: SupportTransform, sample: Sample, seed: int, progress: bool | None
+    host: Host,
+    layout: Layout,
+    support: SupportTransform,
+    sample: Sample,
+    seed: int,
+    progress: bool | None,
 ) -> tuple[Density, Report]:
     train, held = held_out(sample, FOR_A_CLOSE_BASE, rng := Stream.TRAINING.of(seed))
     both = support.standardise(train + held)
     data = TrainingSet(layout, support, both[: len(train)], both[len(train) :])
     with progress_bar(progress) as tell:
-        base = choose_base(data, rng, tell)
+        base = choose_base(host, data, rng, tell)
         density = base.complete(Stream.REFIT.of(seed))
     unseen = held if len(held) else train
     score = unseen.mean(log_prob(Constrained(support, base.density), unseen.rows).clip(-HUGE))

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fboost.core import Layout, Progress, Rng, Sample, to_float32
+from fboost.core import Array, Host, Layout, Progress, Rng, Sample, to_float32
 from fboost.densities.density import Density
 from fboost.densities.gaussian import Gaussian, GaussianMixture
 from fboost.densities.regression import MixtureRegression
 from fboost.densities.student import StudentT
 from fboost.training.covariance import shrunk_moments
 from fboost.training.cross_validation import CrossValidation
-from fboost.training.made import View
+from fboost.training.made import Capacity, View
 from fboost.training.mixture_path import MixturePath
 from fboost.training.orders import along_a_tree
 from fboost.training.search import Base, ModelSearch
@@ -32,7 +32,9 @@ class TrainingSet(NamedTuple):
     held: Sample  # likewise, and empty if there are few rows
 
 
-def choose_base(data: TrainingSet, rng: Rng, tell: Progress, networks: bool = True) -> Base:
+def choose_base(
+    host: Host, data: TrainingSet, rng: Rng, tell: Progress, networks: bool = True
+) -> Base:
     _, support, train, held = data
     dim, size = train.dim, train.effective_size
     validation = CrossValidation(train, held, _floor(support, train.given), rng)
@@ -59,14 +61,26 @@ def choose_base(data: TrainingSet, rng: Rng, tell: Progress, networks: bool = Tr
             search.grow_mixtures()
             slight = max(warped_path.scores) < warped_path.scores[0] + _SLIGHT
             return search.best()._replace(enough="the warps leave little to find" * slight)
-    search.grow_mixtures()
-    if networks and (dim > _PLANE or train.given) and size > max(_MIN_NETWORK_ROWS, 5 * dim):
-        # Which order suits a network is hard to foresee, and unlike networks blend well.
-        listed, gaussian = np.arange(dim), plain.gaussian_columns
-        warps = column_warps(train.at_most(MAX_WARP_ROWS, rng), support.heavy)
-        views = ((), listed), ((), listed[::-1]), (warps, tree)
-        search.train_networks([View(first, order, gaussian) for first, order in views])
+    if not (networks and (dim > _PLANE or train.given) and size > max(_MIN_NETWORK_ROWS, 5 * dim)):
+        search.grow_mixtures()
+    elif len(validation.folds) == 1 and (train.given or Capacity.large(train, False)):
+        # Large mixtures spend themselves on a context, and a large network outdoes several small.
+        device = host if host.ops.is_accelerated else None
+        search.train_one_network(_views(data, tree, plain.gaussian_columns, rng), device)
+    else:
+        search.grow_mixtures()
+        search.train_networks(_views(data, tree, plain.gaussian_columns, rng))
     return search.best()
+
+
+def _views(data: TrainingSet, tree: Array, gaussian: Array, rng: Rng) -> list[View]:
+    """Which order suits a network is hard to foresee, and unlike networks blend well."""
+    listed = np.arange(data.train.dim)
+    warps = column_warps(data.train.at_most(MAX_WARP_ROWS, rng), data.support.heavy)
+    return [
+        View(first, order, gaussian)
+        for first, order in (((), listed), ((), listed[::-1]), (warps, tree))
+    ]
 
 
 def _floor(support: SupportTransform, given: int) -> Density:

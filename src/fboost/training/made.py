@@ -19,11 +19,15 @@ from fboost.training.soap import BATCH, EPOCHS, SOAP, Parameters, Schedule, Step
 from fboost.training.warps import warped
 from fboost.transforms.transform import Warps
 
-_WIDTH = 64  # hidden units: a step costs their square, and wider networks were no closer
+_WIDTH = 64  # hidden units: a step costs their square, and on few rows more were no closer
 _GIVEN_WIDTH = 96
 _COMPONENTS = 6  # in each column's mixture, enough for two modes with their skews and tails
 _MARGIN = 1.5  # times the data's range, within which the network may place a component
 _MIN_LOG_WIDTH = -12.0  # about fifty steps of float32
+_MAX_STEPS = 1500
+_USUAL_ROWS = _MAX_STEPS * BATCH / EPOCHS  # past which the usual network has no time for them all
+_MANY, _MAX_ROWS = 3, 4_000_000  # times those, from which one large network beats several; and rows
+_ACCELERATED_BATCH = 8  # times the rows in a step, which cost no more time there
 _START_ROWS = 100_000  # that set the whitening and the range
 _MOST_COPIED = 500_000  # rows, unless the sample has more
 _WORTH_ADDING = 0.1  # held-out rows, as a share of the others, that repay a quarter more steps
@@ -39,8 +43,20 @@ class Capacity(NamedTuple):
 
     @classmethod
     def usual(cls, sample: Sample) -> Self:
-        steps = int(np.clip(EPOCHS * sample.effective_size / BATCH, 100, 1500))
+        steps = int(np.clip(EPOCHS * sample.effective_size / BATCH, 100, _MAX_STEPS))
         return cls(_GIVEN_WIDTH if sample.given else _WIDTH, steps)
+
+    @classmethod
+    def large(cls, sample: Sample, is_accelerated: bool) -> Self | None:
+        """If the rows can support more than the usual. Its time grows about as their number."""
+        usual, surplus = cls.usual(sample), min(sample.effective_size, _MAX_ROWS) / _USUAL_ROWS
+        if surplus < _MANY:
+            return None
+        factor = surplus ** (1 / 3)
+        width = int(usual.width * factor * np.clip(sample.dim / 16, 0.5, 4) ** 0.5)
+        batch = int(BATCH * factor) * (_ACCELERATED_BATCH if is_accelerated else 1)
+        steps = int(usual.steps * surplus**0.12 / (2 if is_accelerated else 1))
+        return cls(width, steps, batch, usual.rate * (usual.width / width) ** 0.6, 4)
 
 
 def start_made(

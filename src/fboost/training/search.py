@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fboost.core import Array, Progress, Rng, Sample, counted, to_float32
+from fboost.core import Array, Host, Progress, Rng, Sample, counted, to_float32
 from fboost.densities.density import Density
 from fboost.densities.mixture import blend
 from fboost.training.cross_validation import Candidate, CrossValidation
-from fboost.training.made import MADEFitter, View
+from fboost.training.made import Capacity, MADEFitter, View
 from fboost.training.mixture_path import MixturePath
 from fboost.training.tails import TailFitter, tail_share
 from fboost.transforms.support import SupportTransform
@@ -20,6 +20,8 @@ _NETWORK_PENALTY = 0.027  # nats a row, for taking about as long as a mixture of
 _LEAST_PROJECTED_GAIN = 0.01  # what any network may yet gain, since averaging alone gives that
 _ENSEMBLE_GAIN = 0.05  # from averaging networks, past which one more is likely to pay its penalty
 _DECISIVE_LEAD = 0.5  # of a network, in nats a row, past which mixtures only fill its holes
+_LARGE_GAIN = 0.05  # nats a column, that a large network may gain on a small one's first steps
+_FEW_CANDIDATES = 5  # up to sixteen Gaussians, which is enough to fill a network's holes
 _MIN_CANDIDATES = 4  # before which no path is given up: a ring gains nothing until eight parts
 
 
@@ -44,17 +46,36 @@ class ModelSearch:
         self._support = support
         self._validation, self._paths, self._rng, self._tell = validation, paths, rng, tell
         self._networks: list[Candidate[MADEFitter]] = []
+        self._growing = paths
 
     @property
     def _mixtures(self) -> list[Candidate[Any]]:
         return [candidate for path in self._paths for candidate in path.candidates]
 
-    def grow_mixtures(self) -> None:
-        growing = self._paths
-        while growing:
+    def grow_mixtures(self, most: float = np.inf) -> None:
+        """To so many sizes."""
+        while (growing := self._growing) and len(growing[0].candidates) < most:
             self._tell(len(growing[0].candidates), "Gaussian mixtures")
-            growing = [path for path in growing if path.grow()]
-            growing = list(filter(self._may_win, growing))
+            self._growing = list(filter(self._may_win, [path for path in growing if path.grow()]))
+
+    def train_one_network(self, views: list[View], host: Host | None) -> None:
+        """In the best of these views, and as large as the rows allow. It may use a host's device.
+
+        The mixtures then grow on only if they may catch up.
+        """
+        validation, score = self._validation, self._validation.score
+        self.grow_mixtures(_FEW_CANDIDATES)
+        started = {self._start([view], 0.08): view for view in views}
+        network, large = max(started, key=score), Capacity.large(validation.train, host is not None)
+        network.densities, network.scores = self._train(network.members, 0.2 if large else 1.0)
+        if large and self._promising(
+            network, score(network) - _LARGE_GAIN * validation.train.dim, []
+        ):
+            network = self._start([started[network]], 1.0, large, host)
+        self._networks = [network]
+        mixtures = max((path.scores for path in self._paths), key=max)
+        if score(network) < max(mixtures) + np.ptp(mixtures[-3:]):
+            self.grow_mixtures()
 
     def train_networks(self, views: list[View]) -> None:
         """Try each view briefly, and go on with those that show promise."""
@@ -132,9 +153,15 @@ class ModelSearch:
         projection = max(scores) + 3 * (max(scores) - max(scores[:-2])) + 0.05
         return projection > max(map(self._validation.score, self._mixtures))
 
-    def _start(self, views: list[View], fraction: float) -> Candidate[MADEFitter]:
+    def _start(
+        self,
+        views: list[View],
+        fraction: float,
+        capacity: Capacity | None = None,
+        host: Host | None = None,
+    ) -> Candidate[MADEFitter]:
         ensemble = [
-            MADEFitter(fold, self._validation.floor, view, self._rng)
+            MADEFitter(fold, self._validation.floor, view, self._rng, capacity, host)
             for fold, view in zip(self._validation.folds, cycle(views))
         ]
         penalty = _NETWORK_PENALTY * len(ensemble)
