@@ -104,3 +104,14 @@ def test_a_bayes_factor_at_a_bound_and_a_nested_sampler():
     assert factor == pytest.approx(exact_factor, rel=0.1)
     # The sampler's error leaves out that of the draws behind the prior.
     assert abs(log_evidence - exact) < 3 * error < 0.2
+
+
+@pytest.mark.slow
+def test_the_cut_and_population_models_of_the_manual_give_the_exact_answers():
+    page = (ROOT / "docs" / "families.md").read_text(encoding="utf-8")
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
+    theta, mean = names["cut"]["theta"], names["mcmc"].get_samples()["mean"]
+    np.testing.assert_allclose([theta.mean(), theta.std()], [1.2, 0.508], atol=0.02)
+    precision = 1 / 9 + 20 / 1.25
+    exact = names["estimates"].sum() / 1.25 / precision, precision**-0.5
+    np.testing.assert_allclose([mean.mean(), mean.std()], exact, atol=0.1 * exact[1])

@@ -65,13 +65,12 @@ class ModelSearch:
         """
         validation, score = self._validation, self._validation.score
         self.grow_mixtures(_FEW_CANDIDATES)
-        started = {self._start([view], 0.08): view for view in views}
+        started = {self._start([view], 0.2): view for view in views}
         network, large = max(started, key=score), Capacity.large(validation.train, host is not None)
-        network.densities, network.scores = self._train(network.members, 0.2 if large else 1.0)
-        if large and self._promising(
-            network, score(network) - _LARGE_GAIN * validation.train.dim, []
-        ):
+        if large and self._promising(network, _LARGE_GAIN * validation.train.dim, []):
             network = self._start([started[network]], 1.0, large, host)
+        else:
+            network.densities, network.scores = self._train(network.members, 1.0)
         self._networks = [network]
         mixtures = max((path.scores for path in self._paths), key=max)
         if score(network) < max(mixtures) + np.ptp(mixtures[-3:]):
@@ -88,7 +87,9 @@ class ModelSearch:
             earlier = {network: self._validation.score(network) for network in networks}
             for network in networks:
                 network.densities, network.scores = self._train(network.members, fraction)
-            networks = [one for one in networks if self._promising(one, earlier[one], networks)]
+            # Each may gain as much again as it has just gained.
+            gains = {one: self._validation.score(one) - earlier[one] for one in networks}
+            networks = [one for one in networks if self._promising(one, gains[one], networks)]
         for network in networks:
             network.densities, network.scores = self._train(network.members, 1.0)
         if len(networks) > 1:
@@ -173,10 +174,9 @@ class ModelSearch:
         return densities, self._validation.scores(densities)
 
     def _promising(
-        self, network: Candidate[Any], earlier_score: float, networks: list[Candidate[Any]]
+        self, network: Candidate[Any], gain: float, networks: list[Candidate[Any]]
     ) -> bool:
-        """Whether it would be chosen, were it to gain as much again as it has just gained."""
-        gain = self._validation.score(network) - earlier_score
+        """Whether it would be chosen, were it to gain this much."""
         projection = network.scores + max(gain, _LEAST_PROJECTED_GAIN)
         projected = replace(network, scores=projection)
         rivals = [rival for rival in networks if rival is not network]
