@@ -1,6 +1,6 @@
 """A population model over 60 events, from a batch of fits, a loop over them, and the exact data.
 
-Usage: python population.py [--hosts numpyro pyro] [--events 60]
+Usage: python population.py [--hosts numpyro pyro] [--events 60] [--draws 4000]
 
 Each event has a curved posterior of three parameters, with 1,000 to 5,000 draws under an interim
 prior. The truth is NUTS on the events' own likelihoods, in NumPyro.
@@ -73,12 +73,12 @@ def models(host, array, events):
     }
 
 
-def run_numpyro(model, draws=4000):
+def run_numpyro(model, count, draws):
     """The draws, the seconds to compile a gradient, and those of NUTS with its compilation."""
     import jax
     from numpyro.infer import MCMC, NUTS, util
 
-    shapes = {"mean": (3,), "sd": (3,), "x": (model.events, 3)}
+    shapes = {"mean": (3,), "sd": (3,), "x": (count, 3)}
     start, point = time.process_time(), {name: np.zeros(shape) for name, shape in shapes.items()}
     jax.jit(jax.grad(lambda x: util.potential_energy(model, (), {}, x))).lower(point).compile()
     compiled, mcmc = (
@@ -89,13 +89,13 @@ def run_numpyro(model, draws=4000):
     return jax.device_get(mcmc.get_samples()), compiled - start, time.process_time() - compiled
 
 
-def run_pyro(model, draws=1000):
+def run_pyro(model, _, draws):
     import pyro
 
     pyro.set_rng_seed(0)
     start = time.process_time()
     mcmc = pyro.infer.MCMC(
-        pyro.infer.NUTS(model, max_tree_depth=6), draws, 200, disable_progbar=True
+        pyro.infer.NUTS(model, max_tree_depth=6), draws, 150, disable_progbar=True
     )
     mcmc.run()
     return (
@@ -114,6 +114,7 @@ def main():
     parser.add_argument("--hosts", nargs="+", default=["numpyro", "pyro"])
     parser.add_argument("--ways", nargs="+", default=["batch", "loop"])
     parser.add_argument("--events", type=int, default=60)
+    parser.add_argument("--draws", type=int, default=4000)
     options = parser.parse_args()
     events = Events(options.events)
 
@@ -125,8 +126,7 @@ def main():
         )
 
     exact = population(numpyro, jnp.asarray, options.events, log_likelihood)
-    exact.events = options.events
-    truth = run_numpyro(exact, 20_000)[0]
+    truth = run_numpyro(exact, options.events, 20_000)[0]
     hosts = {
         "numpyro": (jnp.asarray, run_numpyro),
         "pyro": (lambda x: torch.tensor(x).float(), run_pyro),
@@ -135,8 +135,7 @@ def main():
         array, run = hosts[host]
         for way, model in models(host, array, events).items():
             if way in options.ways:
-                model.events = options.events
-                found, compiling, seconds = run(model)
+                found, compiling, seconds = run(model, options.events, options.draws)
                 errors = [
                     (found[name].mean(0) - truth[name].mean(0)) / truth[name].std(0)
                     for name in ("mean", "sd")

@@ -9,13 +9,23 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
-def test_the_readme_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def _run_page(name):
     scope = {}
-    for block in re.findall(
-        r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL
-    ):
-        exec(block, scope)
+    page = (ROOT / name).read_text(encoding="utf-8")
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), scope)
+    return scope
+
+
+@pytest.mark.slow
+def test_the_tutorials_two_steps_agree_with_one():
+    scope = _run_page("docs/tutorial.md")
+    runs = (scope[name].get_samples() for name in ("second", "at_once"))
+    found, exact = (one["a"] + one["b"] ** 2 for one in runs)
+    assert abs(found.mean() - exact.mean()) < 0.1 * exact.std()
+
+
+def test_the_readme_runs():
+    scope = _run_page("README.md")
     draws = scope["today"].get_samples()
     assert float((draws["a"] + draws["b"] ** 2).mean()) == pytest.approx(scope["y"].mean(), abs=0.1)
     assert scope["result"].reliable
@@ -108,10 +118,25 @@ def test_a_bayes_factor_at_a_bound_and_a_nested_sampler():
 
 @pytest.mark.slow
 def test_the_cut_and_population_models_of_the_manual_give_the_exact_answers():
-    page = (ROOT / "docs" / "families.md").read_text(encoding="utf-8")
-    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
+    names = _run_page("docs/families.md")
     theta, mean = names["cut"]["theta"], names["mcmc"].get_samples()["mean"]
     np.testing.assert_allclose([theta.mean(), theta.std()], [1.2, 0.508], atol=0.02)
     precision = 1 / 9 + 20 / 1.25
     exact = names["estimates"].sum() / 1.25 / precision, precision**-0.5
     np.testing.assert_allclose([mean.mean(), mean.std()], exact, atol=0.1 * exact[1])
+
+
+@pytest.mark.slow
+def test_borrowing_from_earlier_trials_agrees_with_quadrature():
+    import earlier_trials
+
+    for found, exact in earlier_trials.main().values():
+        np.testing.assert_allclose(found, exact, atol=0.015)
+
+
+@pytest.mark.slow
+def test_two_experiments_in_tension_agree_with_quadrature():
+    import two_experiments
+
+    found, exact = two_experiments.main()
+    assert (abs(found - exact) < 0.05 * exact[:, 1:]).all()

@@ -12,7 +12,7 @@ import numpy as np
 from fboost.core import CHUNK_ROWS, Array, Host, Key
 from numpyro_fboost.frontend import NumPyroFrontend
 from numpyro_fboost.ops import JaxOps
-from numpyro_fboost.programs import precise, program
+from numpyro_fboost.programs import compiled, program
 
 _ON_A_CPU, _ACCELERATED = JaxOps(), JaxOps(is_accelerated=True)
 
@@ -79,7 +79,7 @@ class JaxHost(Host):
         return CHUNK_ROWS if count <= CHUNK_ROWS else 1 << max(13, (count - 1).bit_length())
 
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return jax.jit(precise(function))
+        return compiled(function)
 
     def vectorise(self, function: Callable[[Array], Any]) -> Callable[[Array], Any]:
         return jax.vmap(function)
