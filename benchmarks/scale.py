@@ -15,6 +15,8 @@ SIZES = [
     (10_000, 1),
     (10_000, 50),
     (10_000, 200),
+    (4000, 300, sets.hierarchy),
+    (4000, 1000, sets.hierarchy),
 ]
 
 
@@ -22,10 +24,10 @@ def peak_gigabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
-def fit(rows, columns):
+def fit(rows, columns, target=sets.curve):
     from pyro_fboost import BoostedDistribution
 
-    data = sets.synthetic(sets.curve, rows, dim=columns)
+    data = sets.synthetic(target, rows, dim=columns)
     start = time.perf_counter()
     q = BoostedDistribution.fit(data.train, progress=False)
     seconds, peak = time.perf_counter() - start, peak_gigabytes()

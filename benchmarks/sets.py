@@ -57,6 +57,17 @@ def gaussian(rng, count, dim=12):
     return rows, truth.logpdf(rows)
 
 
+def hierarchy(rng, count, dim=300):
+    """Like a wide posterior: five factors, a chain of neighbours, and one skewed column in fifty."""
+    loadings = np.random.default_rng(dim).normal(0, 0.4, (dim, 5))
+    chain = 0.6 ** abs(np.subtract.outer(np.arange(dim), np.arange(dim)))
+    truth = stats.multivariate_normal(cov=chain + loadings @ loadings.T)
+    rows = truth.rvs(count, rng)
+    log_density = truth.logpdf(rows) - 0.15 * rows[:, ::50].sum(1)
+    rows[:, ::50] = np.expm1(0.15 * rows[:, ::50]) / 0.15
+    return rows, log_density
+
+
 def synthetic(make, count=8000, **options):
     rng = np.random.default_rng(0)
     (train, _), (test, log_density) = make(rng, count, **options), make(rng, 10_000, **options)

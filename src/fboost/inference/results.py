@@ -7,6 +7,7 @@ from warnings import warn
 
 import numpy as np
 from scipy import special
+lazy from arviz_stats.base import array_stats  # a second of imports that few programs need
 
 from fboost.boosting.ceiling import log_mean_exp
 from fboost.core import (
@@ -231,8 +232,6 @@ class Weighing:
 
 
 def _pareto_k(log_weights: Array) -> float:
-    from arviz_stats.base import array_stats  # noqa: PLC0415 - a second of imports that few programs need
-
     if not np.isfinite(log_weights).any():
         return math.inf
     weights = relative_weights(log_weights)

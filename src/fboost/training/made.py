@@ -29,6 +29,7 @@ _USUAL_ROWS = _MAX_STEPS * BATCH / EPOCHS  # past which the usual network has no
 _MANY, _MAX_ROWS = 3, 4_000_000  # times those, from which one large network beats several; and rows
 _ACCELERATED_BATCH = 8  # times the rows in a step, which cost no more time there
 _START_ROWS = 100_000  # that set the whitening and the range
+_CHECKED_ROWS = 5000  # which rank the steps of one run as well as more would
 _MOST_COPIED = 500_000  # rows, unless the sample has more
 _WORTH_ADDING = 0.1  # held-out rows, as a share of the others, that repay a quarter more steps
 _LOG_FLOOR_WEIGHT = -9.0  # that of one outlier among 8,000 rows
@@ -195,6 +196,7 @@ class MADEFitter:
         some = train.at_most(_START_ROWS, rng)
         self._start, self._rules = start_made(some, order, rng, gaussian.sum(), capacity)
         self._floor, self._warps, self._train, self._host = floor, warps, train, host
+        held = held.at_most(_CHECKED_ROWS, rng)
         held_floor = log_prob(floor, held.rows) + _LOG_FLOOR_WEIGHT
         log_density = self._log_density(held.rows)
 

@@ -21,6 +21,7 @@ _LEAST_PROJECTED_GAIN = 0.01  # what any network may yet gain, since averaging a
 _ENSEMBLE_GAIN = 0.05  # from averaging networks, past which one more is likely to pay its penalty
 _DECISIVE_LEAD = 0.5  # of a network, in nats a row, past which mixtures only fill its holes
 _LARGE_GAIN = 0.05  # nats a column, that a large network may gain on a small one's first steps
+_FEW_COLUMNS = 8  # in which a small classifier may still sharpen a large network's edges
 _FEW_CANDIDATES = 5  # up to sixteen Gaussians, which is enough to fill a network's holes
 _MIN_CANDIDATES = 4  # before which no path is given up: a ring gains nothing until eight parts
 
@@ -47,6 +48,7 @@ class ModelSearch:
         self._validation, self._paths, self._rng, self._tell = validation, paths, rng, tell
         self._networks: list[Candidate[MADEFitter]] = []
         self._growing = paths
+        self._large: Candidate[MADEFitter] | None = None
 
     @property
     def _mixtures(self) -> list[Candidate[Any]]:
@@ -68,7 +70,7 @@ class ModelSearch:
         started = {self._start([view], 0.2): view for view in views}
         network, large = max(started, key=score), Capacity.large(validation.train, host is not None)
         if large and self._promising(network, _LARGE_GAIN * validation.train.dim, []):
-            network = self._start([started[network]], 1.0, large, host)
+            self._large = network = self._start([started[network]], 1.0, large, host)
         else:
             network.densities, network.scores = self._train(network.members, 1.0)
         self._networks = [network]
@@ -109,7 +111,9 @@ class ModelSearch:
             # The largest mixtures know their own rows by heart, which would mislead a classifier.
             smaller = (one.candidates[: int(np.argmax(one.scores)) or 1] for one in self._paths)
             mixtures = [candidate for some in smaller for candidate in some]
-        return self.blend(self._validation.select([*mixtures, *self._networks]))
+        base = self.blend(chosen := self._validation.select([*mixtures, *self._networks]))
+        is_enough = self._large in chosen and self._validation.train.dim > _FEW_COLUMNS
+        return base._replace(enough="the network is far larger than a classifier" * is_enough)
 
     def blend(self, chosen: list[Candidate[Any]]) -> Base:
         validation = self._validation
