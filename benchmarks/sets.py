@@ -58,7 +58,7 @@ def gaussian(rng, count, dim=12):
 
 
 def hierarchy(rng, count, dim=300):
-    """Like a wide posterior: five factors, a chain of neighbours, and one skewed column in fifty."""
+    """Like a wide posterior: five factors, a chain, and one skewed column in fifty."""
     loadings = np.random.default_rng(dim).normal(0, 0.4, (dim, 5))
     chain = 0.6 ** abs(np.subtract.outer(np.arange(dim), np.arange(dim)))
     truth = stats.multivariate_normal(cov=chain + loadings @ loadings.T)

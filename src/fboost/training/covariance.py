@@ -1,19 +1,24 @@
 """A Gaussian's moments, shrunk and widened by as much as held-out rows ask."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.optimize import isotonic_regression
 
-from fboost.core import JITTER, Array, Sample, fixed_stream, least_squares, select_terms
+from fboost.core import JITTER, Array, Sample, fixed_stream
 from fboost.densities.gaussian import Gaussian
+from fboost.training.structured import factor_whitener, sparse_whitener
 
 _FOLDS = 10  # so that each fold's axes are nearly those of all the rows
 # The raw moments are off by about d^2 / 4n nats. Below these, each remedy is not worth its time.
 _WORTH_SHRINKING, _WORTH_SPARSITY = 0.001, 0.02
-_MAX_PARENTS = 8  # of one column; a column that needs more is left to the dense estimate
+_WIDE, _WIDE_FOLDS = 256, 3  # columns, past which each fold's eigendecomposition is slow
 _DOUBTED_ROWS = 3  # beyond the number of columns, with which a thin direction is half believed
+
+
+type Structure = Callable[[Array, float], Array | None]
 
 
 def shrunk_moments(sample: Sample, sparse: bool = True) -> tuple[Array, Array]:
@@ -24,16 +29,17 @@ def shrunk_moments(sample: Sample, sparse: bool = True) -> tuple[Array, Array]:
     if error < _WORTH_SHRINKING or folds.max() < 2:
         mean, covariance = sample.moments()
         return mean, covariance + JITTER * np.eye(sample.dim)
-    estimate = _dense
-    if sparse and error > _WORTH_SPARSITY and sample.dim > 2 and folds.max() == _FOLDS - 1:
-        train, held = folds > 1, sample[folds <= 1]
+    few = folds % (_WIDE_FOLDS if sample.dim > _WIDE else _FOLDS)
+    if not (sparse and error > _WORTH_SPARSITY and sample.dim > 2 and folds.max() == _FOLDS - 1):
+        return _dense(sample, few)
+    train, held = sample[folds > 1], sample[folds <= 1]
 
-        def score(moments: tuple[Array, Array]) -> float:
-            normal = Gaussian.from_moments(*moments)
-            return normal.log_peak - 0.5 * held.shares @ (normal.whiten(held.rows) ** 2).sum(1)
+    def score(structure: Structure) -> float:
+        normal = Gaussian.from_moments(*_under(structure, train, few[folds > 1]))
+        return normal.log_peak - 0.5 * held.shares @ (normal.whiten(held.rows) ** 2).sum(1)
 
-        estimate = max(_dense, _sparse, key=lambda way: score(way(sample[train], folds[train])))
-    return estimate(sample, folds)
+    structures: list[Structure] = [lambda *_: None, sparse_whitener, factor_whitener]
+    return _under(max(structures, key=score), sample, few)
 
 
 def _dense(sample: Sample, folds: Array) -> tuple[Array, Array]:
@@ -62,19 +68,13 @@ def _dense(sample: Sample, folds: Array) -> tuple[Array, Array]:
     return mean, (axes * variances) @ axes.T
 
 
-def _sparse(sample: Sample, folds: Array) -> tuple[Array, Array]:
-    """The same, for what is left after each column is regressed on a few earlier ones."""
-    dim, (mean, covariance) = sample.dim, sample.moments()
-    # The rows of a root have the inner products of the columns, and are far shorter.
-    root = np.eye(dim + 1)
-    root[1:, 1:] = np.linalg.cholesky(covariance + 1e-10 * np.diag(np.diag(covariance) + JITTER))
-    triangle, penalty = np.eye(dim), (4 + 2 * np.log(dim)) / sample.effective_size
-    for column in range(1, dim):
-        terms, target = root[: column + 1, : column + 2], root[column + 1, : column + 2]
-        ones = np.ones(column + 2)
-        chosen = select_terms(terms, target, ones, penalty * ones[1:], _MAX_PARENTS + 1)
-        slopes = least_squares(terms[chosen], target, ones)[1:]
-        triangle[column, np.array(chosen[1:], int) - 1] = -slopes
+def _under(structure: Structure, sample: Sample, folds: Array) -> tuple[Array, Array]:
+    """The same, for what a structured estimate leaves."""
+    mean, covariance = sample.moments()
+    if (triangle := structure(covariance, sample.effective_size)) is None:
+        return _dense(sample, folds)
+    # With a unit diagonal, so that what is left keeps the units of the rows.
+    triangle = triangle / np.diag(triangle)[:, None]
     left = _dense(replace(sample, rows=sample.rows @ triangle.T), folds)[1]
-    inverse = solve_triangular(triangle, np.eye(dim), lower=True)
+    inverse = solve_triangular(triangle, np.eye(sample.dim), lower=True)
     return mean, inverse @ left @ inverse.T
