@@ -94,9 +94,7 @@ def run_pyro(model, _, draws):
 
     pyro.set_rng_seed(0)
     start = time.process_time()
-    mcmc = pyro.infer.MCMC(
-        pyro.infer.NUTS(model, max_tree_depth=6), draws, 150, disable_progbar=True
-    )
+    mcmc = pyro.infer.MCMC(pyro.infer.NUTS(model), draws, 300, disable_progbar=True)
     mcmc.run()
     return (
         {name: x.numpy() for name, x in mcmc.get_samples().items()},
