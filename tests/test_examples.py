@@ -107,6 +107,7 @@ def test_the_benchmark_of_priors_knows_the_conjugate_answer():
     np.testing.assert_allclose(exact.sd, np.sqrt(1 - 0.49 ** np.arange(6) / 2), atol=0.02)
 
 
+@pytest.mark.slow
 def test_a_bayes_factor_at_a_bound_and_a_nested_sampler():
     import savage_dickey
 

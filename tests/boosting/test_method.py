@@ -114,6 +114,7 @@ def test_negatives_by_nuts(host):
     assert kl(host, TwoModes.log_prob, q, LINE) < 0.06
 
 
+@pytest.mark.slow
 def test_boosting_continues_from_an_earlier_fit(host):
     rows = TwoModes.draw(3000)
     first = host.Boosted.fit(rows, base="gaussian", rounds=1, step=0.3)

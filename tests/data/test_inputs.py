@@ -40,7 +40,7 @@ def _arviz():
         lambda: np.rec.fromarrays([A, B], names="a,b"),
         lambda: {"a": A.tolist(), "b": pd.Series(B)},
         _arviz,
-        lambda: _arviz().posterior.transpose("draw", "chain"),
+        lambda: _arviz().posterior.dataset.transpose("draw", "chain"),
     ],
 )
 def test_every_container_gives_the_same_fit(host, make):

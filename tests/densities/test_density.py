@@ -171,6 +171,7 @@ def test_a_classifier_cannot_hide_mass_where_no_negative_lands(host):
     assert q.report.acceptance_rate >= 0.02
 
 
+@pytest.mark.slow
 def test_nuts_draws_keep_the_weights_of_separate_modes(host, fitted):
     q = fitted("modes")
     by_nuts, exact = host.numpy(q.sample_nuts(3000, seed=1)), draws(host, q, 40_000)

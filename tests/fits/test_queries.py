@@ -125,6 +125,7 @@ def test_values_by_name(host):
 
 
 @pytest.mark.parametrize("name", ["narrow", "modes", "ring", "bounded"])
+@pytest.mark.slow
 def test_the_unit_cube_with_its_correction_is_the_fit(host, fitted, name):
     q = fitted(name)
     transform, log_correction = pickle.loads(pickle.dumps(q.unit_cube()))

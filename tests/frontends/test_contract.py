@@ -206,6 +206,7 @@ def test_the_core_imports_no_framework():
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
 
 
+@pytest.mark.slow
 def test_nuts_mixes_under_a_funnel_with_density_at_its_bound(numpyro_host):
     from numpyro.diagnostics import effective_sample_size
 

@@ -51,6 +51,7 @@ def test_jax_draws_under_jit_and_vmap(numpyro_host, fitted_in):
     assert slope == q.sample(jax.random.key(1))
 
 
+@pytest.mark.slow
 def test_jax_fits_are_pytrees_that_share_a_jit(numpyro_host, fitted_in):
     jax, x = numpyro_host.jax, numpyro_host.array([1.0, 0.5])
     compiled = jax.jit(lambda q, x: q.log_prob(x))
@@ -88,6 +89,7 @@ def test_jax_reuses_compiled_code_for_a_second_fit(numpyro_host, caplog):
         assert "Compiling" not in caplog.text
 
 
+@pytest.mark.slow
 def test_numpyro_scan_with_a_plate(numpyro_host, fitted_in):
     from numpyro.contrib.control_flow import scan
 

@@ -89,6 +89,7 @@ def test_parts_that_overlap_count_their_prior_once(host, given):
     np.testing.assert_allclose(host.numpy(q.variance), np.diag(np.linalg.inv(precision)), rtol=0.02)
 
 
+@pytest.mark.slow
 def test_a_product_of_skewed_parts(pyro_host):
     host, rng, parts = pyro_host, np.random.default_rng(0), []
     for count in 0, 12:

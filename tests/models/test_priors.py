@@ -86,6 +86,7 @@ def test_a_run_is_fitted_used_and_fitted_again(host):
         np.testing.assert_allclose(host.numpy(second.variance), np.diag(covariance), rtol=0.3)
 
 
+@pytest.mark.slow
 def test_positive_simplex_and_plated_sites_under_nuts(host):
     def model():
         host.ppl.sample("scale", host.dist.LogNormal(0.0, 1.0))
@@ -240,6 +241,7 @@ def test_a_fit_never_leaks_past_the_models_support(host):
         host.predictive(both.as_prior(moving), 2, parallel=False)
 
 
+@pytest.mark.slow
 def test_a_predictives_padded_draws_can_be_fitted(pyro_host):
     model = functools.partial(schools, pyro_host)
     assert pyro_host.Boosted.fit(

@@ -121,6 +121,7 @@ def test_a_gaussian_target_needs_no_network(host):
     np.testing.assert_allclose(host.numpy(q.variance), (root**2).sum(0), rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_float64_model_teaches_within_a_small_budget(pyro_host):
     host, matrix = pyro_host, pyro_host.xp.eye(2, dtype=pyro_host.xp.float64)
 
@@ -134,6 +135,7 @@ def test_a_float64_model_teaches_within_a_small_budget(pyro_host):
     assert report.model_evaluations <= 1000
 
 
+@pytest.mark.slow
 def test_what_is_made_from_a_taught_fit(pyro_host):
     q, rates = skewed_fit(pyro_host), np.array([0.05, 1.0, 3.0, 8.0, 16.0])
     np.testing.assert_allclose(
@@ -265,6 +267,7 @@ def test_what_cannot_be_meant_is_refused_or_warned_of(pyro_host):
         fit(rows, log_density=lambda x: -((x - 1) ** 2))
 
 
+@pytest.mark.slow
 def test_a_subset_of_sites_keeps_the_tails_of_its_marginal(pyro_host):
     """The mean of a few rows with unknown noise, which is a Student-t."""
     host, rng = pyro_host, np.random.default_rng(0)
@@ -319,6 +322,7 @@ def test_stored_values_halve_the_error_in_any_order(pyro_host):
     assert after < before / 2
 
 
+@pytest.mark.slow
 def test_wrong_stored_values_change_nothing(pyro_host):
     rows, exact = (array[:400] for array in _stored_case())
     plain, q = (pyro_host.Boosted.fit(rows, log_density=one) for one in (None, -exact))

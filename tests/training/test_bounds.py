@@ -148,6 +148,7 @@ def test_autodelta_finds_a_mode_on_the_bound(host):
     assert float(host.medians(model, host.autoguide.AutoDelta(model), 500, 0.1)["rate"]) < 0.01
 
 
+@pytest.mark.slow
 def test_both_kinds_of_nuts_reach_the_bound(host):
     q = fit(host, stats.halfnorm())
 

@@ -62,6 +62,7 @@ def test_concentric_modes_in_more_columns_than_full_em_takes():
     )
 
 
+@pytest.mark.slow
 def test_a_spike_that_no_column_shows(pyro_host):
     rng = np.random.default_rng(0)
     turn = stats.ortho_group.rvs(8, random_state=rng)
@@ -219,6 +220,7 @@ def test_a_chain_that_sticks_is_no_point_mass(pyro_host):
     assert "weight" not in str(refusal.value)
 
 
+@pytest.mark.slow
 def test_default_nuts_weighs_a_point_mass_against_the_rest(host):
     """Half the prior is at 0 and half is N(10, 1); the measurement is 6 ± 4."""
     rng = np.random.default_rng(0)

@@ -43,6 +43,7 @@ def test_a_gaussian_column_keeps_its_tail_whatever_is_beside_it(pyro_host, neigh
     assert sd == pytest.approx(0.8**0.5, abs=0.05)
 
 
+@pytest.mark.slow
 def test_condition_five_sd_out(pyro_host):
     rng = np.random.default_rng(0)
     a, b = rng.multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], ROWS).T

@@ -11,7 +11,7 @@ from fboost.core import JITTER, TINY, Array
 _MAX_PARENTS = 8  # of one column; a column that needs more is left to the dense estimate
 _COLLINEAR = 1e-10  # of a column's variance, the least that the parents must leave unexplained
 _MAX_FACTORS, _GAP = 30, 1.3  # and the ratio of eigenvalues that parts factors from the rest
-_EM_STEPS = 6  # from principal components, which are near already
+_EM_STEPS = 6, 30  # fewer in many columns, where principal components are near already
 
 
 def sparse_whitener(covariance: Array, size: float) -> Array:
@@ -73,7 +73,7 @@ def factor_whitener(covariance: Array, size: float) -> Array | None:
     count = 1 + np.flatnonzero(gaps)[-1]
     loadings = axes[:, :count] * np.sqrt(values[:count] - values[count])
     residual = correlation - loadings @ loadings.T
-    for _ in range(_EM_STEPS):
+    for _ in range(np.clip(4000 // dim, *_EM_STEPS)):
         white = (triangle := sparse_whitener(residual, size)) @ loadings
         doubt = np.linalg.inv(np.eye(count) + white.T @ white)  # of the factors, given a row
         regression = doubt @ white.T @ triangle
