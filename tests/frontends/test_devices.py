@@ -66,8 +66,9 @@ def test_a_network_learns_by_autodiff_as_it_does_by_hand(host, device):
     assert scores[1][1] > scores[1][0] + 0.5
 
 
-def test_a_fit_to_many_rows_trains_and_stays_on_their_gpu(host, monkeypatch):
-    rows = _moved(host, host.array(Branches.draw(60_000)), _gpu(host))
+@pytest.mark.slow
+def test_a_fit_to_many_rows_trains_and_stays_on_their_device(host, device, monkeypatch):
+    rows = _moved(host, host.array(Branches.draw(60_000)), device)
     kind, asked = host.Boosted._host_type, []
     original = kind.with_gradient
     monkeypatch.setattr(
@@ -75,6 +76,8 @@ def test_a_fit_to_many_rows_trains_and_stays_on_their_gpu(host, monkeypatch):
     )
     q = host.Boosted.fit(rows, rounds=0)
     assert [one.ops.is_accelerated for one in asked[:1]] == [True]
+    assert "network" in q.report.base
+    assert q.report.told_apart < 0.54
     assert host.draw(q, (5,)).device == rows.device
 
 

@@ -15,6 +15,10 @@ from fboost.io import files
 from fboost.io.schema import SCHEMA
 
 DATA = Path(__file__).parents[1] / "data"
+# jax compiles each file's density anew.
+SLOW_IN_NUMPYRO = pytest.mark.parametrize(
+    "host", ["pyro", pytest.param("numpyro", marks=pytest.mark.slow)], indirect=True
+)
 FAR_TAILS = json.loads((DATA / "far_tails.json").read_text())
 
 
@@ -40,6 +44,7 @@ def _open(host, path):
 
 
 @pytest.mark.parametrize("version", range(1, files.FORMAT_VERSION + 1))
+@SLOW_IN_NUMPYRO
 def test_every_format_keeps_opening(host, version):
     """These files must never be written again."""
     expected = json.loads((DATA / f"format{version}.json").read_text())
@@ -89,6 +94,7 @@ def test_the_manual_lists_the_schema():
     assert listed == {tag: set(kind.attributes) for tag, kind in SCHEMA.items()}
 
 
+@SLOW_IN_NUMPYRO
 def test_a_users_base_must_be_the_same_one(host, fitted, tmp_path):
     q, path = fitted("ring"), tmp_path / "q.fboost"
     q.save(path)

@@ -315,6 +315,7 @@ def test_a_guide_proposes_new_groups_from_their_prior(host):
     np.testing.assert_allclose(logs.std(0), [0.2, 0.2, 0.583], rtol=0.1)
 
 
+@pytest.mark.slow
 def test_nuts_over_old_and_new_groups_gives_the_conjugate_posterior(host):
     model = functools.partial(two_groups(host).as_prior(groups), host, 3, True)
     run = host.mcmc(model, host.array(np.exp([5, 6, 7])))

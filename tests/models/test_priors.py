@@ -62,6 +62,7 @@ def test_the_prior_predictive_draws_jointly_under_the_original_names(host, paral
     np.testing.assert_allclose(stats.iqr(theta - mu, axis=0, scale="normal"), 0.3, atol=0.05)
 
 
+@pytest.mark.slow
 def test_a_run_is_fitted_used_and_fitted_again(host):
     rng = np.random.default_rng(0)
     x = np.column_stack([np.ones(30), rng.normal(1, 1, 30)])

@@ -106,10 +106,8 @@ def _views(data: TrainingSet, tree: Array, gaussian: Array, rng: Rng) -> list[Vi
     """Which order suits a network is hard to foresee, and unlike networks blend well."""
     listed = np.arange(data.train.dim)
     warps = column_warps(data.train.at_most(MAX_WARP_ROWS, rng), data.support.heavy)
-    return [
-        View(first, order, gaussian)
-        for first, order in (((), listed), ((), listed[::-1]), (warps, tree))
-    ]
+    views = ((), listed), ((), listed[::-1]), (warps, tree)
+    return [View(first, order, gaussian) for first, order in views]
 
 
 def _floor(support: SupportTransform, given: int) -> Density:

@@ -90,7 +90,6 @@ class ModelSearch:
             for network in networks:
                 network.densities, network.scores = self._train(network.members, fraction)
             # Each may gain as much again as it has just gained.
-            # Each may gain as much again as it has just gained.
             gains = {one: self._validation.score(one) - earlier[one] for one in networks}
             networks = [one for one in networks if self._promising(one, gains[one], networks)]
         for network in networks:
