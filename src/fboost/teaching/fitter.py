@@ -199,6 +199,8 @@ class _Teaching:
         density = Standardised(fitter.support, fit.density)
         most = int(_JUDGED * min(1, fit.report.acceptance_rate / _QUICK))
         kl, log_mass = (judge or self._judge(density, most))(density)
+        if not judge and kl.se > _GOOD and most < _JUDGED:  # a few heavy weights decided it
+            kl, log_mass = self._judge(density)(density)
         rounds = fit.report.rounds
         fit = fit.reporting(
             kl=kl.value, rounds=(*rounds[:-1], *(replace(one, kl=kl.value) for one in rounds[-1:]))
