@@ -123,10 +123,8 @@ class Scouts:
         evaluator, dim = self._evaluator, rows.shape[1]
         values, gradients = evaluator.with_gradient(self._support, rows)
         if evaluator.no_gradient:
-            step, gradients = (
-                _DIFFERENCE if evaluator.is_black_box else _COARSE_DIFFERENCE,
-                0 * rows,
-            )
+            step = _DIFFERENCE if evaluator.is_black_box else _COARSE_DIFFERENCE
+            gradients = 0 * rows
             if (up := values > heights).any():
                 near = (rows[up, None] + step * np.eye(dim)).reshape(-1, dim)
                 found = evaluator.with_gradient(self._support, near)[0].reshape(-1, dim)

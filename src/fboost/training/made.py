@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -26,8 +25,9 @@ _MARGIN = 1.5  # times the data's range, within which the network may place a co
 _MIN_LOG_WIDTH = -12.0  # about fifty steps of float32
 _MAX_STEPS = 1500
 _USUAL_ROWS = _MAX_STEPS * BATCH / EPOCHS  # past which the usual network has no time for them all
-_MANY, _MAX_ROWS = 3, 4_000_000  # times those, from which one large network beats several; and rows
-_ACCELERATED_BATCH = 8  # times the rows in a step, which cost no more time there
+_MANY = 3  # times those, from which one large network takes the place of several
+_MAX_ROWS = 4_000_000  # past which it grows no more
+_ACCELERATED_BATCH = 8  # times the rows in a step, since a launch there costs more than its rows
 _START_ROWS = 100_000  # that set the whitening and the range
 _CHECKED_ROWS = 5000  # which rank the steps of one run as well as more would
 _MOST_COPIED = 500_000  # rows, unless the sample has more
@@ -190,7 +190,8 @@ class MADEFitter:
         host: Host | None = None,
     ) -> None:
         """`rows` are for training, and held out."""
-        (warps, order, gaussian), (train, held) = view, (warped(one, view.warps) for one in rows)
+        warps, order, gaussian = view
+        train, held = (warped(one, warps) for one in rows)
         order = train.context_first(order[np.argsort(~gaussian[order], kind="stable")])
         self._capacity = capacity = capacity or Capacity.usual(train)
         some = train.at_most(_START_ROWS, rng)
@@ -239,8 +240,10 @@ class MADEFitter:
         # A long run goes round again, so that it holds few copies of the rows.
         count = min(schedule.steps, math.ceil(max(len(sample), _MOST_COPIED) / schedule.batch))
         batches = sample.rows[sample.draw(count * schedule.batch, rng).reshape(count, -1)]
-        by_host = self._host and partial(_by_autodiff, self._host)
-        loss_gradient = (by_host or _by_hand)(start, self._floor, batches)
+        if self._host is None:
+            loss_gradient = _by_hand(start, self._floor, batches)
+        else:
+            loss_gradient = _by_autodiff(self._host, start, self._floor, batches)
         trained = {name: getattr(start, name) for name in self._rules}
         return SOAP(trained, self._rules, loss_gradient, score, schedule, self._host)
 
