@@ -8,7 +8,8 @@ from truths import Branches
 from fboost.core import Sample, to_float32
 from fboost.densities.density import draw, log_prob
 from fboost.densities.student import StudentT
-from fboost.training.made import Capacity, MADEFitter, View
+from fboost.training.capacity import Capacity
+from fboost.training.made import MADEFitter, View
 
 SAVED = "spike", "boosted", "network", "taught"
 
@@ -57,10 +58,10 @@ def test_a_network_learns_by_autodiff_as_it_does_by_hand(host, device):
     sample = Sample.independent((rows - rows.mean(0)) / rows.std(0))
     ones, held = np.ones(sample.dim), sample[:1000]
     floor, view = to_float32(StudentT.floor(ones, ones)), View((), np.arange(sample.dim), ones < 0)
-    scores = []
+    scores, capacity = [], Capacity(400, 100, learns_activation=True)
     for where in (None, own):
         rng = np.random.default_rng(0)
-        fitter = MADEFitter((sample[1000:], held), floor, view, rng, Capacity(32, 200), where)
+        fitter = MADEFitter((sample[1000:], held), floor, view, rng, capacity, where)
         scores.append([log_prob(fitter.run(share), held.rows).mean() for share in (0, 1)])
     assert scores[1] == pytest.approx(scores[0], abs=0.05)
     assert scores[1][1] > scores[1][0] + 0.5

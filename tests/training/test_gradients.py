@@ -15,7 +15,8 @@ from fboost.core.arrays import NUMPY
 from fboost.core.records import map_arrays
 from fboost.core.sample import Sample
 from fboost.densities.classifiers import ACTIVATIONS
-from fboost.training import made, sinh_arcsinh
+from fboost.training import made, made_gradient, sinh_arcsinh
+from fboost.training.capacity import Capacity
 from pyro_fboost.host import TorchHost
 
 HOST = TorchHost(torch.float64, torch.device("cpu"))
@@ -26,10 +27,13 @@ def differentiable(record):
 
 
 @pytest.mark.parametrize("noise", [0.05, 0.6])  # the larger reaches every limit
-def test_the_autoregressive_gradient(noise):
+@pytest.mark.parametrize("width", [64, 300])
+def test_the_autoregressive_gradient(noise, width, monkeypatch):
+    monkeypatch.setattr(made_gradient, "_LOG_LEAST_SHARE", -700)  # which departs from it on purpose
     rng = np.random.default_rng(0)
     rows, weights = funnel(64, 4)[0] / 3, rng.random(64)
-    start, rules = made.start_made(Sample.independent(rows), np.array([2, 0, 3, 1]), rng)
+    capacity, order = Capacity(width, 1, learns_activation=width > 64), np.array([2, 0, 3, 1])
+    start, rules = made.start_made(Sample.independent(rows), order, rng, capacity=capacity)
     moved = {
         name: getattr(start, name) + noise * rule.scale * rng.standard_normal(np.shape(rule.scale))
         for name, rule in rules.items()
@@ -38,7 +42,9 @@ def test_the_autoregressive_gradient(noise):
     model = map_arrays(replace(start, **moved), lambda array: array.astype(float))
     twin = differentiable(model)
     (twin.log_prob(HOST.ops, HOST.to_host(rows)) @ HOST.to_host(weights)).backward()
-    for name, found in made.gradient(model, model.forward(NUMPY, rows), weights).items():
+    gradients = made_gradient.gradient(model, model.forward(NUMPY, rows), weights)
+    assert gradients.keys() == rules.keys()
+    for name, found in gradients.items():
         expected = getattr(twin, name).grad.numpy()
         np.testing.assert_allclose(found, expected, atol=1e-4 * abs(expected).max())
 

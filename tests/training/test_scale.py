@@ -5,7 +5,7 @@ import pytest
 import sets
 
 from fboost.core import Sample
-from fboost.training.made import Capacity
+from fboost.training.capacity import Capacity, has_many_rows
 from fboost.training.structured import factor_whitener, sparse_whitener
 
 CHAIN = 0.7 ** abs(np.subtract.outer(np.arange(40), np.arange(40)))
@@ -52,9 +52,9 @@ def test_a_wide_posterior_keeps_its_curves(pyro_host):
 def test_capacity_grows_with_the_rows_and_no_faster():
     counts = 50_000, 500_000
     few, many = (
-        Capacity.large(Sample.independent(np.zeros((count, 16))), False) for count in counts
+        Capacity.large(Sample.independent(np.zeros((count, 16))), 0, False) for count in counts
     )
     work = [one.steps * one.batch * one.width for one in (few, many)]
     assert many.width > 2 * few.width
     assert work[1] < 10 * work[0]
-    assert Capacity.large(Sample.independent(np.zeros((20_000, 16))), False) is None
+    assert not has_many_rows(Sample.independent(np.zeros((20_000, 16))))

@@ -49,7 +49,10 @@ class Pass(NamedTuple):
 
 
 class MADE(Density):
-    """With d columns of which f are free, h hidden units and k components."""
+    """With d columns of which f are free, h units, g gated units and k components.
+
+    The head reads m units: the sums of the two kinds if they are as many, and otherwise all.
+    """
 
     whitener: Array  # (d, d): reorders columns, then removes their linear dependence
     colourer: Array  # (d, d): the inverse
@@ -59,14 +62,15 @@ class MADE(Density):
     log_constant: Array
     first_weight: Array  # (h, 3 d)
     first_bias: Array  # (h, 1)
-    second_weight: Array  # (2 h, h): values, then gates
-    second_bias: Array  # (2 h, 1)
-    head_weight: Array  # ((3 k + 2) f, h)
+    second_weight: Array  # (2 g, h): values, then gates
+    second_bias: Array  # (2 g, 1)
+    head_weight: Array  # ((3 k + 2) f, m)
     head_bias: Array  # ((3 k + 2) f, 1)
     skip_weight: Array  # (2 f, 3 d): straight from the inputs to shift and log-scale
     tails: Contamination | None = None  # of each column's components
     log_scale_limit: float = 15.0  # scales of 1e-7 to 1e7, which is all that float32 resolves
     given: int = 0
+    first_shape: Array | None = None  # (2, h, 1): of each unit's activation, or None for SiLU
 
     @classmethod
     def from_parameters(cls, whitener: Array, given: int = 0, **others: Any) -> Self:
@@ -90,6 +94,10 @@ class MADE(Density):
     def dim(self) -> int:
         return self.whitener.shape[0]
 
+    @property
+    def groups(self) -> int:
+        return self.dim - max(self.given, 1)
+
     def _all_inputs(self, ops: ArrayOps, white: Array) -> Array:
         dim, count = white.shape
         views = (self.views.reshape(2 * dim, dim) @ white).reshape(dim, 2, count)
@@ -97,14 +105,14 @@ class MADE(Density):
 
     def forward(self, ops: ArrayOps, rows: Array) -> Pass:
         count, dim = rows.shape
-        width, free = self.first_bias.shape[0], dim - self.given
+        gates, free = self.second_bias.shape[0] // 2, dim - self.given
         white = self.whitener @ rows.T
         inputs, white = self._all_inputs(ops, white).reshape(3 * dim, count), white[self.given :]
         first_in = ops.affine(self.first_weight, inputs, self.first_bias)
-        first = ops.silu(first_in)
+        first = _activated(ops, first_in, self.first_shape)
         second_in = ops.affine(self.second_weight, first, self.second_bias)
-        gate = ops.silu(second_in[width:])
-        hidden = first + second_in[:width] * gate
+        gate = ops.silu(second_in[gates:])
+        hidden = _joined(ops, first, second_in[:gates] * gate, self.groups)
         head = ops.affine(self.head_weight, hidden, self.head_bias)
         head = head.reshape(self.head_bias.shape[0] // free, free, count)
         skip = (self.skip_weight @ inputs).reshape(2, free, count)
@@ -124,7 +132,7 @@ class MADE(Density):
         )  # fmt: skip
 
     def log_prob(self, ops: ArrayOps, rows: Array) -> Array:
-        chunk = rows_in_cache(self.head_bias.shape[0] + self.second_bias.shape[0] // 2)
+        chunk = rows_in_cache(self.head_bias.shape[0] + self.head_weight.shape[1])
         return ops.map_rows(lambda some: self.forward(ops, some).log_prob, rows, chunk)
 
     def with_features(self, ops: ArrayOps, rows: Array) -> tuple[Array, list[Array]]:
@@ -138,13 +146,14 @@ class MADE(Density):
     def complete(self, ops: ArrayOps, key: Key, rows: Array) -> Array:
         """Column by column, computing each group of units once: one pass of the network in all."""
         (count, dim), given, width = rows.shape, self.given, self.first_bias.shape[0]
-        free, start = dim - given, max(given, 1)  # the first column that has a group of units
-        groups, size = dim - start, width // (dim - start)
+        free, groups, read = dim - given, self.groups, self.head_weight.shape[1]
+        size, start = width // groups, dim - groups  # the first column that has a group of units
         first_weight = self.first_weight.reshape(groups, size, 3 * dim)
         first_bias = self.first_bias.reshape(groups, size, 1)
-        second_weight = self.second_weight.reshape(2, groups, size, width)
-        second_bias = self.second_bias.reshape(2, groups, size, 1)
-        head_weight = self.head_weight.reshape(-1, free, width)
+        shapes = None if self.first_shape is None else self.first_shape.reshape(2, groups, size, 1)
+        second_weight = self.second_weight.reshape(2, groups, -1, width)
+        second_bias = self.second_bias.reshape(2, groups, -1, 1)
+        head_weight = self.head_weight.reshape(-1, free, read)
         head_bias = self.head_bias.reshape(-1, free, 1)
         skip_weight = self.skip_weight.reshape(2, free, 3 * dim)
         choice_key, noise_key, stretch_key = ops.split(key, 3)
@@ -154,7 +163,7 @@ class MADE(Density):
             noise = noise * self.tails.stretches(ops, stretch_key, count)
 
         def draw(at: Array, inputs: Array, hidden: Array) -> Array:
-            head = head_weight[:, at] @ hidden.reshape(width, count) + head_bias[:, at]
+            head = head_weight[:, at] @ hidden.reshape(read, count) + head_bias[:, at]
             skip = skip_weight[:, at] @ inputs.reshape(3 * dim, count)
             mixture = _conditionals(ops, head, skip, self.limits[:, at], self.log_scale_limit)
             return _draw(ops, mixture, choices[at], noise[at])
@@ -163,13 +172,15 @@ class MADE(Density):
             (white, inputs, first, hidden), last = state, group + start - 1
             inputs = ops.put(inputs, last, _inputs(ops, self.views[last] @ white, self.reach[last]))
             first_in = first_weight[group] @ inputs.reshape(3 * dim, count) + first_bias[group]
-            first = ops.put(first, group, ops.silu(first_in))
+            shape = None if shapes is None else shapes[:, group]
+            first = ops.put(first, group, _activated(ops, first_in, shape))
             second = second_weight[:, group] @ first.reshape(width, count) + second_bias[:, group]
-            hidden = ops.put(hidden, group, first[group] + second[0] * ops.silu(second[1]))
+            gated = second[0] * ops.silu(second[1])
+            hidden = ops.put(hidden, group, _joined(ops, first[group], gated, 1))
             drawn = draw(last + 1 - given, inputs, hidden)
             return ops.put(white, last + 1, drawn), inputs, first, hidden
 
-        first, hidden = (ops.zeros((groups, size, count), rows) for _ in range(2))
+        first, hidden = (ops.zeros((groups, one // groups, count), rows) for one in (width, read))
         if given:
             inputs = self._all_inputs(ops, white := self.whitener @ rows.T)
         else:
@@ -177,6 +188,22 @@ class MADE(Density):
             white = ops.put(ops.xp.zeros_like(noise), 0, draw(0, inputs, hidden))
         white = ops.repeat(groups, advance, (white, inputs, first, hidden))[0]
         return white.T @ self.colourer.T
+
+
+def _activated(ops: ArrayOps, x: Array, shape: Array | None) -> Array:
+    """Some of SiLU's ramp, and some of a smooth step: it takes two ramps to make a step."""
+    if shape is None:
+        return ops.silu(x)
+    ramp = shape[0] * x
+    return ramp + ops.xp.tanh(0.5 * x) * (ramp + shape[1])
+
+
+def _joined(ops: ArrayOps, first: Array, gated: Array, groups: int) -> Array:
+    """What the head reads, group by group."""
+    if first.shape == gated.shape:
+        return first + gated
+    parts = [one.reshape(groups, one.shape[0] // groups, one.shape[1]) for one in (first, gated)]
+    return ops.xp.concat(parts, axis=1).reshape(first.shape[0] + gated.shape[0], first.shape[1])
 
 
 def _inputs(ops: ArrayOps, views: Array, reach: Array) -> Array:

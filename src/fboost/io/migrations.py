@@ -111,7 +111,10 @@ _KINDS_OF_2: dict[str, tuple[str, Callable[[Node], Node]]] = {
     ),
     "GaussianMixture": ("gaussian_mixture", _gaussian_mixture),
     "Tails": ("student_t", lambda _: {"degrees": 3}),
-    "Autoregressive": ("made", lambda _: {"log_scale_limit": 15.0, "tails": None, "given": 0}),
+    "Autoregressive": (
+        "made",
+        lambda _: {"log_scale_limit": 15.0, "tails": None, "given": 0, "first_shape": None},
+    ),
     "Mixture": ("mixture", _renamed()),
     "Warped": ("warped", _renamed()),
     "Constrained": ("constrained", _renamed(support="chart")),

@@ -141,6 +141,7 @@ SCHEMA = {
     "made": _kind(
         MADE, "whitener", "reach", "limits", "log_scale_limit", "first_weight", "first_bias",
         "second_weight", "second_bias", "head_weight", "head_bias", "skip_weight", "tails", "given",
+        "first_shape",
     ),
     "mixture": _kind(Mixture, "parts", "log_weights"),
     "warped": _kind(Warped, "warps", "inner"),

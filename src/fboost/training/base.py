@@ -9,9 +9,10 @@ from fboost.densities.density import Density
 from fboost.densities.gaussian import Gaussian, GaussianMixture
 from fboost.densities.regression import MixtureRegression
 from fboost.densities.student import StudentT
+from fboost.training.capacity import has_many_rows
 from fboost.training.covariance import shrunk_moments
 from fboost.training.cross_validation import CrossValidation
-from fboost.training.made import Capacity, View
+from fboost.training.made import View
 from fboost.training.mixture_path import MixturePath
 from fboost.training.orders import along_a_tree
 from fboost.training.search import Base, ModelSearch
@@ -73,7 +74,7 @@ def choose_base(
         return search.best()._replace(enough="there are too few rows for so many columns")
     if not (networks and (dim > _PLANE or train.given) and size > max(_MIN_NETWORK_ROWS, 5 * dim)):
         search.grow_mixtures()
-    elif len(validation.folds) == 1 and (train.given or Capacity.large(train, False)):
+    elif len(validation.folds) == 1 and (train.given or has_many_rows(train)):
         # Large mixtures spend themselves on a context, and a large network outdoes several small.
         device = host if host.ops.is_accelerated else None
         search.train_one_network(_views(data, tree, plain.gaussian_columns, rng), device)

@@ -10,8 +10,9 @@ import numpy as np
 from fboost.core import Array, Host, Progress, Rng, Sample, counted, to_float32
 from fboost.densities.density import Density
 from fboost.densities.mixture import blend
+from fboost.training.capacity import Capacity, has_many_rows
 from fboost.training.cross_validation import Candidate, CrossValidation
-from fboost.training.made import Capacity, MADEFitter, View
+from fboost.training.made import MADEFitter, View
 from fboost.training.mixture_path import MixturePath
 from fboost.training.tails import TailFitter, tail_share
 from fboost.transforms.support import SupportTransform
@@ -68,8 +69,9 @@ class ModelSearch:
         validation, score = self._validation, self._validation.score
         self.grow_mixtures(_FEW_CANDIDATES)
         started = {self._start([view], 0.2): view for view in views}
-        network, large = max(started, key=score), Capacity.large(validation.train, host is not None)
-        if large and self._promising(network, _LARGE_GAIN * validation.train.dim, []):
+        network, train = max(started, key=score), validation.train
+        if has_many_rows(train) and self._promising(network, _LARGE_GAIN * train.dim, []):
+            large = Capacity.large(train, network.members[0].mixing_gain(), host is not None)
             self._large = network = self._start([started[network]], 1.0, large, host)
         else:
             network.densities, network.scores = self._train(network.members, 1.0)

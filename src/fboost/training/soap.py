@@ -15,9 +15,7 @@ import numpy as np
 from fboost.core import Array, Host, map_arrays
 
 type Parameters = dict[str, Array]
-type Sides = tuple[
-    Array, ...
-]  # a matrix for the inputs of a layer, and perhaps one for its outputs
+type Sides = tuple[Array, ...]  # a matrix for a layer's inputs, and perhaps one for its outputs
 
 BATCH = 256  # rows in a step, at which NumPy's calls cost about as much as their arithmetic
 EPOCHS = 25  # in a whole schedule; early stopping ends most sooner
@@ -47,7 +45,7 @@ class Schedule(NamedTuple):
 
 class _State(NamedTuple):
     values: Parameters
-    moments: Parameters
+    moments: Parameters  # along the axes, as the squares are
     squares: Parameters
     average: Parameters
     typical_norm: Array
@@ -106,13 +104,19 @@ class SOAP:
         if step % 2 or step < 5:
             self._scatters = self._followed(self._scatters, gradients)
         if step in (1, 3, 7, 15) or step % _ROTATE_EVERY == 0:
-            self._axes = map_arrays(self._scatters, lambda one: self._xp.linalg.eigh(one)[1])
+            self._rotate()
         progress = (step - 0.5) / self._schedule.steps
         rate = self._schedule.rate * min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
         debias = math.sqrt(1 - _MEMORY**step) / (1 - _MOMENTUM**step)
         pace = rate, debias, max(0.02, min(1.0, 8 / step))
         state = self._state._replace(typical_norm=typical)
         self._state = self._stepped(state, gradients, self._axes, self._scales, pace)
+
+    def _rotate(self) -> None:
+        old, moments = self._axes, self._state.moments
+        self._axes = map_arrays(self._scatters, lambda one: self._xp.linalg.eigh(one)[1])
+        for name, moment in moments.items():
+            moments[name] = _turned(_turned_back(moment, old[name]), self._axes[name])
 
     def _keep(self, score: float) -> None:
         to_numpy: Any = self._host.to_numpy if self._host else np.asarray
@@ -159,12 +163,13 @@ def _stepped(
     """In place, where the library allows."""
     (values, moments, squares, average, _), (rate, debias, recency) = state, pace
     for name, gradient in gradients.items():
+        gradient = _turned(gradient, axes[name])
         moments[name] += (1 - _MOMENTUM) * (gradient - moments[name])
-        gradient, moment = _turned(gradient, axes[name]), _turned(moments[name], axes[name])
+        moment = moments[name]
         squares[name] += (1 - _MEMORY) * (gradient * gradient + 1e-20 - squares[name])
         # Just after a rotation, the squares may be far too small for the new directions.
         direction = debias * moment / xp.sqrt(xp.maximum(squares[name], 0.1 * moment * moment))
-        direction = _turned(direction, tuple(side.T for side in axes[name]))
+        direction = _turned_back(direction, axes[name])
         if rules[name].is_weight:
             direction += rules[name].decay * values[name]
         values[name] -= rate * scales[name] * direction
@@ -175,3 +180,7 @@ def _stepped(
 def _turned(matrix: Array, axes: Sides) -> Array:
     matrix = axes[1].T @ matrix if len(axes) > 1 else matrix
     return matrix @ axes[0] if axes else matrix
+
+
+def _turned_back(matrix: Array, axes: Sides) -> Array:
+    return _turned(matrix, tuple(side.T for side in axes))
