@@ -58,7 +58,7 @@ def test_a_network_learns_by_autodiff_as_it_does_by_hand(host, device):
     sample = Sample.independent((rows - rows.mean(0)) / rows.std(0))
     ones, held = np.ones(sample.dim), sample[:1000]
     floor, view = to_float32(StudentT.floor(ones, ones)), View((), np.arange(sample.dim), ones < 0)
-    scores, capacity = [], Capacity(400, 100, learns_activation=True)
+    scores, capacity = [], Capacity(400, 100, learns_activation=True, varies_shape=False)
     for where in (None, own):
         rng = np.random.default_rng(0)
         fitter = MADEFitter((sample[1000:], held), floor, view, rng, capacity, where)

@@ -27,12 +27,15 @@ def differentiable(record):
 
 
 @pytest.mark.parametrize("noise", [0.05, 0.6])  # the larger reaches every limit
-@pytest.mark.parametrize("width", [64, 300])
+@pytest.mark.parametrize("width", [64, 250, 300])
 def test_the_autoregressive_gradient(noise, width, monkeypatch):
     monkeypatch.setattr(made_gradient, "_LOG_LEAST_SHARE", -700)  # which departs from it on purpose
     rng = np.random.default_rng(0)
     rows, weights = funnel(64, 4)[0] / 3, rng.random(64)
-    capacity, order = Capacity(width, 1, learns_activation=width > 64), np.array([2, 0, 3, 1])
+    capacity, order = (
+        Capacity(width, 1, learns_activation=width > 64, varies_shape=width < 300),
+        np.array([2, 0, 3, 1]),
+    )
     start, rules = made.start_made(Sample.independent(rows), order, rng, capacity=capacity)
     moved = {
         name: getattr(start, name) + noise * rule.scale * rng.standard_normal(np.shape(rule.scale))

@@ -64,7 +64,7 @@ class MADE(Density):
     first_bias: Array  # (h, 1)
     second_weight: Array  # (2 g, h): values, then gates
     second_bias: Array  # (2 g, 1)
-    head_weight: Array  # ((3 k + 2) f, m)
+    head_weight: Array  # ((3 k + 2) f, m), or (2 f, m) if each mixture keeps one shape
     head_bias: Array  # ((3 k + 2) f, 1)
     skip_weight: Array  # (2 f, 3 d): straight from the inputs to shift and log-scale
     tails: Contamination | None = None  # of each column's components
@@ -113,10 +113,11 @@ class MADE(Density):
         second_in = ops.affine(self.second_weight, first, self.second_bias)
         gate = ops.silu(second_in[gates:])
         hidden = _joined(ops, first, second_in[:gates] * gate, self.groups)
-        head = ops.affine(self.head_weight, hidden, self.head_bias)
-        head = head.reshape(self.head_bias.shape[0] // free, free, count)
+        head = ops.affine(self.head_weight, hidden, self.head_bias[: self.head_weight.shape[0]])
+        head = head.reshape(self.head_weight.shape[0] // free, free, count)
+        bias = self.head_bias.reshape(-1, free, 1)
         skip = (self.skip_weight @ inputs).reshape(2, free, count)
-        mixtures = _conditionals(ops, head, skip, self.limits, self.log_scale_limit)
+        mixtures = _conditionals(ops, head, bias, skip, self.limits, self.log_scale_limit)
 
         widths = ops.xp.exp(mixtures.log_widths)
         deviates = ops.clip((white - mixtures.centres) / widths, -_MAX_DEVIATE, _MAX_DEVIATE)
@@ -163,9 +164,10 @@ class MADE(Density):
             noise = noise * self.tails.stretches(ops, stretch_key, count)
 
         def draw(at: Array, inputs: Array, hidden: Array) -> Array:
-            head = head_weight[:, at] @ hidden.reshape(read, count) + head_bias[:, at]
+            bias = head_bias[:, at]
+            head = head_weight[:, at] @ hidden.reshape(read, count) + bias[: head_weight.shape[0]]
             skip = skip_weight[:, at] @ inputs.reshape(3 * dim, count)
-            mixture = _conditionals(ops, head, skip, self.limits[:, at], self.log_scale_limit)
+            mixture = _conditionals(ops, head, bias, skip, self.limits[:, at], self.log_scale_limit)
             return _draw(ops, mixture, choices[at], noise[at])
 
         def advance(group: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -213,11 +215,12 @@ def _inputs(ops: ArrayOps, views: Array, reach: Array) -> Array:
 
 
 def _conditionals(
-    ops: ArrayOps, head: Array, skip: Array, limits: Array, most: float
+    ops: ArrayOps, head: Array, bias: Array, skip: Array, limits: Array, most: float
 ) -> Conditionals:
     """Held near the data's range: unchecked, a far draw breeds a farther one in the next."""
     shift, log_scale = head[:2] + skip
-    logits, offsets, log_widths = head[2:].reshape(3, (head.shape[0] - 2) // 3, *head.shape[1:])
+    shape = head[2:] if head.shape[0] > 2 else bias[2:]
+    logits, offsets, log_widths = shape.reshape(3, shape.shape[0] // 3, *shape.shape[1:])
     log_scale = ops.clip(log_scale, -most, most)
     scale = ops.xp.exp(log_scale)
     lowest, highest, narrowest, widest = limits

@@ -16,8 +16,8 @@ _USUAL_ROWS = _MAX_STEPS * BATCH / EPOCHS  # past which the usual network has no
 _MANY = 3  # times those, from which one large network takes the place of several
 _MAX_ROWS = 4_000_000  # past which it grows no more
 _ACCELERATED_BATCH = 8  # times the rows in a step, since a launch there costs more than its rows
-_LARGE_RATE = 0.02
-_MIXING_GAINS = 0.04, 0.2  # nats a column, each of which calls for two more components
+_LARGE_RATE, _LARGE_EPOCHS = 0.02, 2.5
+_MIXING_GAIN = 0.003  # nats a column
 
 
 class Capacity(NamedTuple):
@@ -27,6 +27,7 @@ class Capacity(NamedTuple):
     rate: float = 0.025
     components: int = _COMPONENTS
     learns_activation: bool = False  # which makes each unit worth more, and a little slower
+    varies_shape: bool = True  # of each mixture, from row to row, besides its location and scale
 
     @property
     def gates(self) -> int:
@@ -46,10 +47,15 @@ class Capacity(NamedTuple):
         usual, surplus = cls.usual(sample), min(sample.effective_size, _MAX_ROWS) / _USUAL_ROWS
         factor, breadth = surplus ** (1 / 3), float(np.clip(sample.dim / 21, 0.75, 4))
         width = int(usual.width * factor * breadth)
-        batch = max(int(BATCH * factor), 2 * width) * (_ACCELERATED_BATCH if is_accelerated else 1)
-        steps = int(usual.steps * surplus**0.15 / (2 if is_accelerated else 1))
-        components = 2 + 2 * sum(mixing_gain > gain for gain in _MIXING_GAINS)
-        return cls(width, steps, batch, _LARGE_RATE * breadth**0.5, components, True)
+        batch = max(int(BATCH * factor), 2 * width)
+        steps = int(
+            np.clip(_LARGE_EPOCHS * surplus * _USUAL_ROWS / batch, _MAX_STEPS, 2 * _MAX_STEPS)
+        )
+        if is_accelerated:
+            batch, steps = batch * _ACCELERATED_BATCH, steps // 2
+        rate, mixes = _LARGE_RATE * breadth**0.5, mixing_gain > _MIXING_GAIN
+        # Where the mixtures have little to learn, their many outputs only add noise.
+        return cls(width, steps, batch, rate, _COMPONENTS if mixes else 3, True, mixes)
 
 
 def has_many_rows(sample: Sample) -> bool:

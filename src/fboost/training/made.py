@@ -64,9 +64,11 @@ def start_made(
     heads = np.tile(columns[given:], 3 * components + 2)
     # In the neck of a funnel, the noise of full-sized steps in the shift would swamp the signal.
     pace = np.where(np.arange(len(heads)) < free, 0.2, 1.0)[:, None] * (heads >= fixed)[:, None]
+    head = (heads[:, None] > read) * pace / 2
+    if not capacity.varies_shape:
+        head = 0.3 * (head[: 2 * free] > 0)
     first = 1.0 * (units[:, None] >= seen)
     second = 1.0 * (np.tile(gated, 2)[:, None] >= units)
-    head = (heads[:, None] > read) * pace / 2
     skip = (heads[: 2 * free, None] > seen) * np.repeat([0.3, 1.0], free)[:, None]
     skip[free:, 2::3] = 0  # an uncompressed input would move a log-scale without limit
     skip[heads[: 2 * free] < fixed] = 0

@@ -62,7 +62,8 @@ def gradient(network: MADE, result: Pass, weights: Array) -> Parameters:
     d_head[0] = d_centres.sum(0)
     within = np.abs(mixtures.log_scale) < network.log_scale_limit
     d_head[1] = (d_widths + d_offsets * mixtures.offsets).sum(0) * within
-    d_head = d_head.reshape(-1, count)
+    ones, d_head = np.ones((count, 1), weights.dtype), d_head.reshape(-1, count)
+    found, d_head = {"head_bias": d_head @ ones}, d_head[: len(network.head_weight)]
 
     silu_slope = ACTIVATIONS["silu"].slope
     d_first = d_gated = network.head_weight.T @ d_head
@@ -73,7 +74,6 @@ def gradient(network: MADE, result: Pass, weights: Array) -> Parameters:
     d_gate = d_gated * values * silu_slope(gate_in, result.gate)
     d_second = np.concatenate([d_gated * result.gate, d_gate])
     d_first = d_first + network.second_weight.T @ d_second
-    ones, found = np.ones((count, 1), weights.dtype), {}
     if network.first_shape is None:
         d_first *= silu_slope(result.first_in, result.first)
     else:
@@ -90,6 +90,5 @@ def gradient(network: MADE, result: Pass, weights: Array) -> Parameters:
         "second_weight": d_second @ result.first.T,
         "second_bias": d_second @ ones,
         "head_weight": d_head @ result.hidden.T,
-        "head_bias": d_head @ ones,
         "skip_weight": d_head[: 2 * dim] @ result.inputs.T,
     }
