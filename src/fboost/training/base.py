@@ -14,7 +14,7 @@ from fboost.training.covariance import shrunk_moments
 from fboost.training.cross_validation import CrossValidation
 from fboost.training.made import View
 from fboost.training.mixture_path import MixturePath
-from fboost.training.orders import along_a_tree
+from fboost.training.orders import along_a_tree, leaves_last
 from fboost.training.search import Base, ModelSearch
 from fboost.training.warps import MAX_WARP_ROWS, WarpFitter, column_warps, trial_rows
 from fboost.transforms.support import SupportTransform
@@ -107,7 +107,9 @@ def _views(data: TrainingSet, tree: Array, gaussian: Array, rng: Rng) -> list[Vi
     """Which order suits a network is hard to foresee, and unlike networks blend well."""
     listed = np.arange(data.train.dim)
     warps = column_warps(data.train.at_most(MAX_WARP_ROWS, rng), data.support.heavy)
-    views = ((), listed), ((), listed[::-1]), (warps, tree)
+    views = [((), listed), ((), listed[::-1]), (warps, tree)]
+    if has_many_rows(data.train):
+        views.append(((), leaves_last(data.train, rng)))
     return [View(first, order, gaussian) for first, order in views]
 
 

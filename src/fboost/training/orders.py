@@ -9,6 +9,8 @@ from fboost.training import basis, residuals
 from fboost.training.basis import Basis
 
 _PAIR_CELLS = 10_000_000  # rows times pairs of columns, which take about a second
+_LEAF_CELLS = 4_000_000  # rows times columns
+_LEAF_BATCH = 24  # columns, for each of which one more leaf is taken at a time
 
 
 def along_a_tree(sample: Sample, rng: Rng) -> Array:
@@ -48,6 +50,24 @@ def _scales_first(sample: Sample) -> Array:
         pivot = covariance[order[place]]
         covariance = covariance - np.outer(pivot, pivot) / variances[order[place]]
     return np.array(order)
+
+
+def leaves_last(sample: Sample, rng: Rng) -> Array:
+    """From the end: a hierarchy's leaves say least about the spread of the other columns.
+
+    It takes tens of thousands of rows to tell.
+    """
+    sample = sample.without_outliers().at_most(_LEAF_CELLS // sample.dim, rng)
+    mean, covariance = sample.moments()
+    columns, shares = (sample.rows - mean).T.astype("f4", order="C"), sample.shares.astype("f4")
+    left, order = np.arange(sample.dim), np.arange(0)
+    while len(left):
+        precision = np.linalg.inv(covariance[left][:, left] + NEGLIGIBLE * np.eye(len(left)))
+        unexplained = (precision / np.sqrt(np.diag(precision))).T.astype("f4") @ columns[left]
+        squares = ((unexplained * shares) @ np.log(unexplained**2 + 0.05).T) ** 2
+        leaves = np.argsort(squares.sum(1) - np.diag(squares))[: 1 + len(left) // _LEAF_BATCH]
+        left, order = np.delete(left, leaves), np.append(order, left[leaves])
+    return order[::-1]
 
 
 def likely_orders(sample: Sample, tree: Array) -> Array:
