@@ -18,7 +18,8 @@ def timed(label, call):
 
 
 def measure(ppl, api, array, dim):
-    dist, rows = ppl.distributions, sets.synthetic(sets.curve, dim=dim).train
+    data = sets.synthetic(sets.curve, dim=dim)
+    dist, rows = ppl.distributions, data.train
 
     def model():
         first = ppl.sample("first", dist.Normal(0.0, 1.0))
@@ -35,10 +36,26 @@ def measure(ppl, api, array, dim):
     seeded = (lambda f: f) if ppl.__name__ == "pyro" else (lambda f: ppl.handlers.seed(f, 0))
     timed("as_prior, first run", seeded(q.as_prior(model)))
     proposal = timed("fit_target", lambda: api.BoostedDistribution.fit_target(model))
-    timed("importance_sample", lambda: api.importance_sample(model, proposal, 20_000))
+    weighed = timed("importance_sample", lambda: api.importance_sample(model, proposal, 20_000))
+    posterior = weighed.resample(4000)
     timed("sample_nuts(2000)", lambda: q.sample_nuts(2000))
+    timed("evidence", lambda: api.evidence(model))
+    timed("evidence from draws", lambda: api.evidence(model, draws=posterior))
+    taught = timed("fit, taught", lambda: api.BoostedDistribution.fit(posterior, model=model))
+    timed("update", lambda: q.update(model))
+    timed("product", lambda: api.product([taught, taught], model=model))
     timed("mean", lambda: q.mean)
-    timed("marginal", lambda: q.marginal(["first"]))
+    timed("summary", q.summary)
+    timed("diagnose", lambda: q.diagnose(q.unflatten(array(data.test[:4000].tolist()))))
+    timed("logpdf of 10,000", lambda: q.logpdf(data.test[:10_000]))
+    timed("unit_cube", q.unit_cube)
+    timed("plot", q.plot)
+    first = timed("marginal", lambda: q.marginal(["first"]))
+    timed("cdf and icdf", lambda: first.icdf(first.cdf(array([[0.0], [1.0]]))))
+    timed("fit, given a column", lambda: api.BoostedDistribution.fit(rows, given=[0]))
+    timed(
+        "fit_batch of 8", lambda: api.BoostedDistribution.fit_batch(list(rows.reshape(8, -1, dim)))
+    )
     timed("condition", lambda: q.condition({"first": 0.5}))
     tempered = timed("temper", lambda: q.temper(0.5))
     print(f"  its KL from the exact power is {tempered.report.kl:.2g}")

@@ -138,6 +138,13 @@ class ArrayOps(ABC):
         # There a copy of every row's matrix might not fit, and tiny products are slow.
         return sum(matrices[:, :, at][chosen] * rows[:, at, None] for at in range(rows.shape[1]))
 
+    def take_along(self, table: Array, index: Array, axis: int) -> Array:
+        """`take_along_axis`, for indices that are not negative."""
+        return self.xp.take_along_axis(table, index, axis=axis)
+
+    def all_in_row(self, mask: Array) -> Array:
+        return mask.all(-1)
+
     def sum_squares(self, x: Array) -> Array:
         """Reduce the first axis."""
         return (x * x).sum(0)

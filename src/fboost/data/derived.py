@@ -90,7 +90,8 @@ class _Screen:
     def __init__(self, standard: Array, blur: Array) -> None:
         self._standard, self._blur = standard, blur
         rows = standard[: max(_SCREENED_ROWS, 3 * standard.shape[1])]
-        self._rows, self._weights = rows, 1 / np.maximum(np.abs(rows).max(1) / 3, 1) ** 6
+        self._columns = np.ascontiguousarray(rows.T)
+        self._weights = 1 / np.maximum(np.abs(rows).max(1) / 3, 1) ** 6
         centred = rows - np.average(rows, axis=0, weights=self._weights)
         gram = (centred.T * self._weights) @ centred
         precision = np.linalg.inv(gram + JITTER * np.diag(np.diag(gram) + TINY))
@@ -128,9 +129,9 @@ class _Screen:
 
     def _regress(self, column: int, power: int) -> tuple[list[int], float]:
         """A power of a column on a few products: the columns it uses, best first, and its error."""
-        rows, weights = self._rows.T, self._weights / self._weights.sum()
+        rows, weights = self._columns, self._weights / self._weights.sum()
         interest = np.maximum(self._partial[column], self._curvature[column])
-        ranked = [int(other) for other in np.argsort(-interest) if other != column]
+        ranked = [other for other in np.argsort(-interest).tolist() if other != column]
         factors = [
             *[(column,)] * (power - 1),
             *((other,) * degree for degree in (1, 2) for other in ranked[:48]),

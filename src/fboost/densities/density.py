@@ -96,6 +96,8 @@ def rejection_sample(
     """The first of the proposals that `propose` accepts, in the shape (count, d)."""
     count, dim = shape
     batch = even_part(math.ceil((count + 2) * proposals_per_draw), ops.max_draws(dim))
+    if count == 1 and proposals_per_draw < 3:  # and a mixture then runs only one of its parts
+        batch = 1
 
     def step(state: tuple[Key, Array, Array]) -> tuple[Key, Array, Array]:
         key, filled, buffer = state

@@ -125,9 +125,7 @@ class GaussianMixture(_Elliptical):
         if size > dim or dim < _WIDE:
             return self.means[chosen] + ops.times_chosen(self.roots, chosen, white)
         every = (white @ self.roots.reshape(size * dim, dim).T).reshape(count, size, dim)
-        return (
-            self.means[chosen] + ops.xp.take_along_axis(every, chosen[:, None, None], axis=1)[:, 0]
-        )
+        return self.means[chosen] + ops.take_along(every, chosen[:, None, None], 1)[:, 0]
 
 
 class LinearGaussian(Density):

@@ -230,6 +230,6 @@ def _conditionals(
 
 
 def _draw(ops: ArrayOps, mixture: Conditionals, choice: Array, noise: Array) -> Array:
-    xp, chosen = ops.xp, choose(ops, mixture.logits, choice)[None]
-    centre = xp.take_along_axis(mixture.centres, chosen, axis=0)[0]
-    return centre + noise * xp.exp(xp.take_along_axis(mixture.log_widths, chosen, axis=0)[0])
+    chosen = choose(ops, mixture.logits, choice)[None]
+    centre = ops.take_along(mixture.centres, chosen, 0)[0]
+    return centre + noise * ops.xp.exp(ops.take_along(mixture.log_widths, chosen, 0)[0])

@@ -126,6 +126,6 @@ def _gain(host: Host, fit: Fit, sample: Sample, seed: int) -> Estimate:
         rivals.append(Fitter(host, fit.layout, train, read_base(fit), options, seed))
     gains = [Estimate(0.0, 0.0)]
     for rival in rivals:
-        leads = np.fmax(log_prob(rival.run().density, held.rows), -FAR) - own
+        leads = np.fmax(log_prob(rival.trained().outcome()[0], held.rows), -FAR) - own
         gains += [held.mean(leads), held.mean(np.logaddexp(leads, 0) - math.log(2))]
     return max(gains)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -81,21 +81,19 @@ class Fitter:
         return sample.rows[sample.draw(min(count, len(sample)), fixed_stream())]
 
     def run(self, progress: bool | None = False) -> Fit:
+        return self.trained(progress).latest()
+
+    def trained(self, progress: bool | None = False) -> Self:
         for _ in self.steps(progress):
             pass
-        return self.latest()
+        return self
 
     def holding_out(self) -> Fitter:
         """One that has run and has held-out rows: this one, or else another for the same few."""
         if len(self.held):
             return self
-        other = self.of_other(
-            self.train,
-            self._recipe._replace(policy=self._recipe.policy._replace(min_rows=0)),
-            rounds=0,
-        )
-        other.run()
-        return other
+        recipe = self._recipe._replace(policy=self._recipe.policy._replace(min_rows=0))
+        return self.of_other(self.train, recipe, rounds=0).trained()
 
     def of_other(self, sample: Sample, recipe: BaseRecipe | None = None, **options: Any) -> Fitter:
         """The same for other rows, in the same standardised coordinates."""
@@ -131,8 +129,17 @@ class Fitter:
             self._stopped = state.stopped or self._stopped
 
     def latest(self) -> Fit:
-        """The fit so far, on the base that has seen every row, with Z from draws of its own."""
-        fit, stopped = self._unboosted, self._stopped
+        """The fit so far."""
+        density, report = self.outcome()
+        fit = replace(
+            self._unboosted, density=density, report=report, has_rounds=bool(report.rounds)
+        )
+        count = len(report.rounds)
+        return self._scored(fit, self._rounds[count - 1][0] if count else self.base.density)
+
+    def outcome(self) -> tuple[Density, Report]:
+        """The density so far, on the base that has seen every row, with Z from draws of its own."""
+        support, stopped = self.data.support, self._stopped
         for count in range(len(self._rounds), 0, -1):
             rng, trained = Stream.NORMALISER.of(self.seed, count), self._rounds[count - 1][0]
             boosted = replace(trained, base=self.final_base, radial=self._final_radial)
@@ -144,12 +151,10 @@ class Fitter:
                 rounds = tuple(record for _, record in self._rounds[:count])
                 se = math.hypot(log_z.se, self.base.log_z_se)
                 report = Report(self.base.name, rounds, stopped, log_z.value, se, rate)
-                density = Constrained(self.data.support, boosted)
-                return self._scored(
-                    replace(fit, density=density, report=report, has_rounds=True), trained
-                )
+                return Constrained(support, boosted), report
             stopped = f"round {count} left the sampler under 2% acceptance, and was dropped"
-        return self._scored(fit.reporting(stopped=stopped), self.base.density)
+        report = Report(self.base.name, stopped=stopped, log_z_se=self.base.log_z_se)
+        return constrained(support, self.final_base), report
 
     def finished(self, sample: Sample, density: Density, report: Report) -> Fit:
         """For any density of these columns, which the sample follows."""
@@ -178,8 +183,8 @@ class Fitter:
 
     @cached_property
     def _unboosted(self) -> Fit:
-        report = Report(self.base.name, log_z_se=self.base.log_z_se)
-        return self.finished(self.sample, constrained(self.data.support, self.final_base), report)
+        density = constrained(self.data.support, self.final_base)
+        return self.finished(self.sample, density, Report(self.base.name))
 
     def _reason_not_to_boost(self) -> str:
         if not self._options.rounds:

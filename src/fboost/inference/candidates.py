@@ -50,12 +50,11 @@ def from_rows(
 ) -> Candidate:
     """With any warp of the support undone after the fit, which sees the rows that it has moved."""
     if not centred.warps:
-        fit = fitter(sample).run()
-        return Candidate(fit.density, fit.report)
+        return Candidate(*fitter(sample).trained().outcome())
     plain = SupportTransform(centred.blocks)
     moved = plain.inverse_rows(NUMPY, centred.forward(NUMPY, sample.rows)[0])
-    fit = fitter(replace(sample, rows=moved)).run()
-    return Candidate(Constrained(centred, Standardised(plain, fit.density)), fit.report)
+    density, report = fitter(replace(sample, rows=moved)).trained().outcome()
+    return Candidate(Constrained(centred, Standardised(plain, density)), report)
 
 
 def _resampled(found: Evaluations, weights: Array, rng: Rng) -> tuple[Evaluations, Sample]:

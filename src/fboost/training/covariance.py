@@ -21,25 +21,41 @@ _DOUBTED_ROWS = 3  # beyond the number of columns, with which a thin direction i
 type Structure = Callable[[Array, float], Array | None]
 
 
-def shrunk_moments(sample: Sample, sparse: bool = True) -> tuple[Array, Array]:
+def shrunk_moments(sample: Sample, structure: Structure | None = None) -> tuple[Array, Array]:
     """The mean, and a covariance that predicts new rows well however few the old ones are."""
     sample = replace(sample, rows=sample.rows.astype(float))
-    error = sample.dim * (sample.dim + 3) / (4 * sample.effective_size)
-    folds = sample.folds(_FOLDS if error > _WORTH_SPARSITY else _FOLDS // 2, fixed_stream())
-    if error < _WORTH_SHRINKING or folds.max() < 2:
+    folds = _folds(sample)
+    if _raw_error(sample) < _WORTH_SHRINKING or folds.max() < 2:
         mean, covariance = sample.moments()
         return mean, covariance + JITTER * np.eye(sample.dim)
-    few = folds % (_WIDE_FOLDS if sample.dim > _WIDE else _FOLDS)
-    if not (sparse and error > _WORTH_SPARSITY and sample.dim > 2 and folds.max() == _FOLDS - 1):
-        return _dense(sample, few)
+    return _under(structure or best_structure(sample), sample, folds)
+
+
+def unstructured(*_: object) -> None:
+    """The `Structure` that leaves everything to the dense estimate."""
+
+
+def best_structure(sample: Sample) -> Structure:
+    folds = _folds(sample := replace(sample, rows=sample.rows.astype(float)))
+    if _raw_error(sample) <= _WORTH_SPARSITY or sample.dim <= 2 or folds.max() < _FOLDS - 1:
+        return unstructured
     train, held = sample[folds > 1], sample[folds <= 1]
 
     def score(structure: Structure) -> float:
-        normal = Gaussian.from_moments(*_under(structure, train, few[folds > 1]))
+        normal = Gaussian.from_moments(*_under(structure, train, folds[folds > 1]))
         return normal.log_peak - 0.5 * held.shares @ (normal.whiten(held.rows) ** 2).sum(1)
 
-    structures: list[Structure] = [lambda *_: None, sparse_whitener, factor_whitener]
-    return _under(max(structures, key=score), sample, few)
+    structures: list[Structure] = [unstructured, sparse_whitener, factor_whitener]
+    return max(structures, key=score)
+
+
+def _raw_error(sample: Sample) -> float:
+    return sample.dim * (sample.dim + 3) / (4 * sample.effective_size)
+
+
+def _folds(sample: Sample) -> Array:
+    count = _FOLDS if _raw_error(sample) > _WORTH_SPARSITY else _FOLDS // 2
+    return sample.folds(count, fixed_stream())
 
 
 def _dense(sample: Sample, folds: Array) -> tuple[Array, Array]:
@@ -49,6 +65,7 @@ def _dense(sample: Sample, folds: Array) -> tuple[Array, Array]:
     toward the diagonal, it leaves a thin direction thin.
     """
     mean, covariance = sample.moments()
+    folds = folds % (_WIDE_FOLDS if sample.dim > _WIDE else _FOLDS)
     centred, shares, variances = sample.rows - mean, sample.shares, np.zeros(sample.dim)
     for fold in np.unique(folds):
         rows, weights = centred[folds == fold], shares[folds == fold]
@@ -70,6 +87,8 @@ def _dense(sample: Sample, folds: Array) -> tuple[Array, Array]:
 
 def _under(structure: Structure, sample: Sample, folds: Array) -> tuple[Array, Array]:
     """The same, for what a structured estimate leaves."""
+    if structure is unstructured:
+        return _dense(sample, folds)
     mean, covariance = sample.moments()
     if (triangle := structure(covariance, sample.effective_size)) is None:
         return _dense(sample, folds)

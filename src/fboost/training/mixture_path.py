@@ -12,7 +12,7 @@ from fboost.densities.density import Density
 from fboost.densities.gaussian import Gaussian, LinearGaussian
 from fboost.densities.regression import MixtureRegression
 from fboost.densities.transformed import through
-from fboost.training.covariance import shrunk_moments
+from fboost.training.covariance import Structure, best_structure, shrunk_moments
 from fboost.training.cross_validation import Candidate, CrossValidation
 from fboost.training.em import MAX_COMPONENTS, MAX_DIM, Components, join
 from fboost.training.modes import ModeFitter, WideFitter
@@ -25,6 +25,7 @@ from fboost.transforms.transform import Warps
 _MAX_ROWS = 60_000  # a hundred for each component of the largest mixture
 _MAX_CELLS = 20_000_000  # rows times products of two columns, which EM holds in memory
 _MAX_WIDE_COMPONENTS = 4  # past MAX_DIM columns, where each costs a large eigendecomposition
+_MANY_WARPS = 256  # columns, whose own warps take seconds to fit again
 _MAX_CANDIDATES = 16  # doubling reaches MAX_COMPONENTS in ten, and births may add a few
 _BLUR = 0.1  # of the gap between levels, which still tells them apart
 _GROWTH = 0.01  # nats a row, which two doublings must gain to repay the time of a third
@@ -46,10 +47,19 @@ def _blurred(sample: Sample, rng: Rng) -> Sample:
 class _Warped:
     """Some rows after their warps, of whose columns a mixture models those in the mask `own`."""
 
-    def __init__(self, sample: Sample, warps: Warps, own: Array, births: bool, rng: Rng) -> None:
+    def __init__(
+        self,
+        sample: Sample,
+        warps: Warps,
+        own: Array,
+        births: bool,
+        structure: Structure | None,
+        rng: Rng,
+    ) -> None:
         self._warps, self._own, self._births, self._rng = warps, own, births, rng
         whole = warped(sample, warps).without_outliers()
-        self._mean, self._covariance = shrunk_moments(whole)
+        self.structure = structure or best_structure(whole)
+        self._mean, self._covariance = shrunk_moments(whole, self.structure)
         self._sample = _blurred(replace(whole, rows=whole.rows[:, own]), rng)
         moments = self._mean[own], self._covariance[own][:, own]
         self.gaussian = Components.of(self._sample, moments)
@@ -98,7 +108,9 @@ class MixturePath:
             and not (found := gaussian_columns(everything)).all()
         ):
             self.gaussian_columns = found
+        self._structure: Structure | None = None
         self._whole = self._warp(validation.train, self._warps)
+        self._structure = self._whole.structure
         self._folds = [self._whole]
         if len(validation.folds) > 1:
             self._folds = [self._warp(train) for train, _ in validation.folds]
@@ -143,7 +155,7 @@ class MixturePath:
         whole, crossed, parts = self._whole, len(self._folds) > 1, []
         if len(more):
             # Components are refitted under their own warps, and an autoregression is slow to fit.
-            slow = SparseAutoregressive in map(type, self._warps)
+            slow = SparseAutoregressive in map(type, self._warps) or more.dim > _MANY_WARPS
             kept = not crossed and (set(shares) != {self.candidates[0]} or slow)
             whole = self._warp(self._validation.train + more, self._warps if kept else None)
         for candidate, share in shares.items():
@@ -156,7 +168,8 @@ class MixturePath:
     def _warp(self, sample: Sample, warps: Warps | None = None) -> _Warped:
         if warps is None:
             warps = self._fit_warps(sample, self._rng) if self.is_warped else ()
-        return _Warped(sample, warps, ~self.gaussian_columns, not self._looks_gaussian, self._rng)
+        own, births = ~self.gaussian_columns, not self._looks_gaussian
+        return _Warped(sample, warps, own, births, self._structure, self._rng)
 
     def _distinct(self, candidate: Candidate[Components]) -> list[Components]:
         """Folds' mixtures differ enough to be worth averaging; their lone Gaussians do not."""

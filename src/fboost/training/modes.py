@@ -8,7 +8,7 @@ import numpy as np
 from fboost.core import JITTER, NUMPY, Array, Rng, Sample
 from fboost.densities.density import log_prob
 from fboost.densities.gaussian import Gaussian
-from fboost.training.covariance import shrunk_moments
+from fboost.training.covariance import Structure, shrunk_moments, unstructured
 from fboost.training.em import Components, MixtureFitter, join
 from fboost.training.normality import peaked_axis
 from fboost.training.univariate import SCAN_LIMIT, Column, Univariate
@@ -84,7 +84,7 @@ class ModeFitter(MixtureFitter):
             part = components.take([index])
             own = replace(self._sample, weights=self._sample.weights * owned)
             if part.counts[0] > 2 * dim:
-                covariance = shrunk_moments(own[owned > 1e-4], sparse=False)[1]
+                covariance = shrunk_moments(own[owned > 1e-4], unstructured)[1]
                 part = part._replace(covariances=covariance[None])
             parts.append(part)
         return join(*parts)
@@ -134,7 +134,7 @@ class WideFitter:
             return None
         labels = window[0]
         for _ in range(_SLAB_STEPS):
-            labels = self._labels(self._components(labels, sparse=False))
+            labels = self._labels(self._components(labels, unstructured))
         return self._components(labels)
 
     def _labels(self, components: Components) -> Array:
@@ -161,9 +161,9 @@ class WideFitter:
             variances = squares - means**2 + JITTER * (1 + squares)
         return owned.argmax(0), shares @ log_density
 
-    def _components(self, labels: Array, sparse: bool = True) -> Components:
+    def _components(self, labels: Array, structure: Structure | None = None) -> Components:
         parts = (self._sample[labels == label] for label in np.unique(labels))
         found = (
-            Components.of(x, shrunk_moments(x, sparse)).weighing(x.weights.sum()) for x in parts
+            Components.of(x, shrunk_moments(x, structure)).weighing(x.weights.sum()) for x in parts
         )
         return join(*found).weighing(self._sample.effective_size)

@@ -84,9 +84,11 @@ class RealTransform(Block):
         return np.ones(self.size, bool)
 
     def forward(self, ops: ArrayOps, rows: Array) -> tuple[Array, Array]:
-        xp, finite = ops.xp, ops.xp.isfinite(rows)
+        xp, finite = ops.xp, abs(rows) < math.inf
         standard = (xp.where(finite, rows, self.centre) - self.centre) / self.scale
-        return ops.clip(standard, -FAR, FAR), xp.where(finite.all(-1), self.log_constant, -math.inf)
+        return ops.clip(standard, -FAR, FAR), xp.where(
+            ops.all_in_row(finite), self.log_constant, -math.inf
+        )
 
     def inverse(self, ops: ArrayOps, rows: Array) -> tuple[Array, Array]:
         return rows * self.scale + self.centre, -self.log_constant
@@ -188,7 +190,7 @@ class IntervalTransform(Block):
             free = free + self.signs.sum(0) * (xp.expm1(past) - past)
             log_jacobian = log_jacobian + past.sum(-1)
         standard = ops.clip(free / self.scale, -FAR, FAR)
-        return standard, xp.where(inside.all(-1), log_jacobian, -math.inf)
+        return standard, xp.where(ops.all_in_row(inside), log_jacobian, -math.inf)
 
     def inverse(self, ops: ArrayOps, rows: Array) -> tuple[Array, Array]:
         xp, limit, info = ops.xp, log_limit(ops, rows), ops.xp.finfo(rows.dtype)

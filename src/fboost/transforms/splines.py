@@ -74,7 +74,7 @@ class Spline(Transform):
 
     def _pieces_at(self, ops: ArrayOps, own: Array, edges: Array) -> Array:
         passed = ops.search_rows(edges, own)
-        return ops.xp.take_along_axis(self.pieces, passed[None], axis=2)
+        return ops.take_along(self.pieces, passed[None], 2)
 
     def _put_back(self, rows: Array, own: Array) -> Array:
         return ((1 - self.selector.sum(0))[:, None] * rows.T + self.selector.T @ own).T
