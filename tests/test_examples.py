@@ -32,15 +32,22 @@ def test_the_readme_runs():
     assert scope["theta"].shape == (2,)
 
 
+def _anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text(encoding="utf-8"))
+    return {re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings}
+
+
 def test_links_in_the_docs_lead_somewhere():
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
     links = [
-        page.parent / link
-        for page in pages
-        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
+        (page.parent / path if path else page, anchor)
+        for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+        for path, anchor in re.findall(
+            r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")
+        )
     ]
     assert links
-    assert [link for link in links if not link.exists()] == []
+    assert [path for path, _ in links if not path.exists()] == []
+    assert [(path, at) for path, at in links if at and at not in _anchors(path)] == []
 
 
 @pytest.mark.slow
