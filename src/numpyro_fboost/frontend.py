@@ -19,11 +19,11 @@ class NumPyroFrontend(Frontend):
     constraints = distributions.constraints
 
     def nuts(self, potential: Callable, start: Array, settings: NUTSSettings, seed: int) -> Array:
-        warmup, draws, depth, step_size = settings
+        warmup, draws, depths, step_size = settings
         begin, advance = hmc(potential, algo="NUTS")
 
         def chain(start: Array, key: Key) -> Array:
-            options = {"step_size": step_size, "adapt_mass_matrix": False, "max_tree_depth": depth}
+            options = {"step_size": step_size, "adapt_mass_matrix": False, "max_tree_depth": depths}
             state = begin(start, warmup, rng_key=key, **options)
             return jax.lax.scan(
                 lambda state, _: (new := advance(state), new.z), state, length=warmup + draws

@@ -21,18 +21,29 @@ class PyroFrontend(Frontend):
     constraints = torch.distributions.constraints
 
     def nuts(self, potential: Callable, start: Array, settings: NUTSSettings, seed: int) -> Array:
-        warmup, draws, depth, step_size = settings
-        options = {"step_size": step_size, "adapt_mass_matrix": False, "max_tree_depth": depth}
-        kernel = NUTS(potential_fn=lambda state: potential(state["rows"]), **options)
-        mcmc = MCMC(kernel, draws, warmup, initial_params={"rows": start}, disable_progbar=True)
+        def run(
+            start: Array, warmup: int, draws: int, depth: int, step: float
+        ) -> tuple[Array, float]:
+            kernel = NUTS(
+                potential_fn=lambda state: potential(state["rows"]),
+                step_size=step,
+                adapt_step_size=warmup > 0,
+                adapt_mass_matrix=False,
+                max_tree_depth=depth,
+            )
+            mcmc = MCMC(kernel, draws, warmup, initial_params={"rows": start}, disable_progbar=True)
+            mcmc.run()
+            return mcmc.get_samples()["rows"], kernel.step_size
+
+        warmup, draws, (shallow, deep), step_size = settings
         with (
             seeded(seed, start.device),
             pyro.poutine.block(),
             with_autograd(),
             without_validation(),
         ):
-            mcmc.run()
-        return mcmc.get_samples()["rows"]
+            warm, step_size = run(start, warmup, 1, shallow, step_size)
+            return run(warm[0], 0, draws, deep, step_size)[0]
 
     def checked(self, support: Any, value: Array) -> tuple[Array, Array]:
         if support not in (constraints.positive_definite, constraints.corr_matrix):

@@ -13,7 +13,7 @@ from fboost.transforms.transform import forward_all
 
 _MAX_CHAINS = 2048  # which advance together in about the time of one
 # Chains start at exact draws in whitened coordinates, so the warm-up need only find a step size.
-_WARMUP, _MAX_DEPTH, _STEP_SIZE = 15, 7, 0.1
+_WARMUP, _MAX_DEPTHS, _STEP_SIZE = 15, (4, 7), 0.1
 
 
 def nuts_draws(
@@ -37,6 +37,6 @@ def nuts_draws(
         return -placed.log_prob(host.ops, white @ colourer).sum()
 
     start = host.to_host(exact[:chains] @ whitener)
-    settings = NUTSSettings(_WARMUP, math.ceil(count / chains), _MAX_DEPTH, _STEP_SIZE)
+    settings = NUTSSettings(_WARMUP, math.ceil(count / chains), _MAX_DEPTHS, _STEP_SIZE)
     white = host.frontend.nuts(potential, start, settings, int(rng.integers(2**31)))
     return host.to_numpy(white @ colourer).reshape(-1, density.dim)[:count]

@@ -88,7 +88,7 @@ def not_yet_run() -> ValueError:
 class NUTSSettings(NamedTuple):
     warmup: int
     draws: int
-    depth: int  # of the deepest tree
+    depths: tuple[int, int]  # of the deepest tree, in the warm-up and after it
     step_size: float  # at the start of the warm-up
 
 

@@ -51,6 +51,7 @@ class SurrogateTrainer:
         self._level = float(np.median(at_draws.values - log_powers))
         self.network = _blank(tails, Sample.independent(columns.T.astype(float), weights), rng)
         self._examples = self._converted(at_draws)
+        self._predicted = np.empty(0, np.float32)  # at the first examples, by the latest network
         self._usual_steepness = float(np.median(self._examples.steepness))
         self._start_as_gaussian(weights)
 
@@ -97,14 +98,18 @@ class SurrogateTrainer:
         self._edges = np.cumsum(self._priorities(), dtype=float)
         with np.errstate(all="ignore"):  # the optimiser skips a step that overflows
             self.network = self._network_at(self._optimiser.run(fraction))
-        return self._held_to(white[kept := values > -2 * _DEEP], values[kept])
+        kept, self._predicted = values > -2 * _DEEP, np.empty_like(values)
+        limits, self._predicted[kept] = self._heads_and_values(white[kept])
+        if not kept.all():
+            self._predicted[~kept] = self._heads_and_values(white[~kept])[1]
+        return self._held_to(white[kept], values[kept], limits[..., None])
 
     def run_for_a_step(self) -> Surrogate:
         """The whole schedule, with no walls around its range, which would cut a base's tails."""
         network = self.run(1.0)
         return replace(network, stiffness=0 * network.stiffness)
 
-    def _held_to(self, white: Array, values: Array) -> Surrogate:
+    def _held_to(self, white: Array, values: Array, limits: Array) -> Surrogate:
         network = self.network
         columns = np.linalg.inv(network.whitener) @ (white.T - network.offset)
         box = np.stack([columns.min(1), columns.max(1)])[..., None]
@@ -112,7 +117,6 @@ class SurrogateTrainer:
         gaps = np.minimum(columns - box[0], box[1] - columns) / (box[1] - box[0])
         is_high = ((gaps < _EDGE) & (values > -_SHALLOW)).any(1, keepdims=True)
         stiffness = np.where(is_high, _WALL_UNITS, _BOX_UNITS) / (box[1] - box[0])
-        limits = self._heads_and_values(white)[0][..., None]
         return to_float32(replace(network, limits=limits, box=box, stiffness=stiffness))
 
     def _network_at(self, parameters: Parameters) -> Surrogate:
@@ -152,7 +156,8 @@ class SurrogateTrainer:
     def _priorities(self) -> Array:
         """How often each row is shown. A funnel's neck, or a stray mode, has few."""
         white, values, *_ = self._examples
-        predicted = self._heads_and_values(white)[1]
+        if len(new := white[len(predicted := self._predicted) :]):
+            predicted = np.append(predicted, self._heads_and_values(new)[1])
         errors = depth_weights(values, predicted) * np.abs(predicted - values).clip(0, _DEEP)
         return 1 + np.minimum(errors / (errors.mean() + NEGLIGIBLE), _MAX_PRIORITY)
 
