@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -14,7 +15,15 @@ from fboost.fits.placed import PlacedFit
 from pyro_fboost.precision import without_autocast
 
 _BEFORE_RECORDING = 300  # calls, which have then cost about as much as recording does
-_recordings: WeakKeyDictionary[Any, dict[Any, Any]] = WeakKeyDictionary()
+
+
+@dataclass
+class _Recording:
+    calls: int = 0
+    graph: Callable | None = None
+
+
+_recordings: WeakKeyDictionary[Any, dict[Any, _Recording]] = WeakKeyDictionary()
 
 
 class TorchFit(PlacedFit):
@@ -49,17 +58,18 @@ def replayed(owner: Any, log_prob: Callable, value: Any, *constants: torch.Tenso
     if not _is_plain(value):
         return plain(value)
     key = value.dtype, value.shape, *(one.shape for one in constants)
-    found = _recordings.setdefault(owner, {}).get(key, 0)
-    if isinstance(found, int) and found < _BEFORE_RECORDING:
-        _recordings[owner][key] = found + 1
+    recording = _recordings.setdefault(owner, {}).setdefault(key, _Recording())
+    recording.calls += 1
+    if recording.calls <= _BEFORE_RECORDING:
         return plain(value)
     with suppress(RuntimeError):  # under torch.func
         value.detach().numpy()
-        if isinstance(found, int):
-            point = value.detach().contiguous().requires_grad_()
-            _recordings[owner][key] = found = make_fx(both)(point, *constants)
+        if recording.graph is None:
+            recording.graph = make_fx(both)(
+                value.detach().contiguous().requires_grad_(), *constants
+            )
         with without_autocast(value.device):
-            known = found(value.detach().contiguous(), *constants)
+            known = recording.graph(value.detach().contiguous(), *constants)
         return _KnownGradient.apply(value, *known, plain)
     return plain(value)
 

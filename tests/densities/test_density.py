@@ -51,6 +51,14 @@ def test_draws_made_one_at_a_time_agree_with_the_density(host):
     assert agreement(host, q, drawn, (-8, 8), cells=3) > 1e-3
 
 
+def test_single_draws_by_rejection_agree_with_the_density(host):
+    rows = np.random.default_rng(0).exponential(size=2000)
+    q = host.Boosted.fit(rows, support=host.constraints.positive)
+    assert "margins" in q.report.base
+    drawn = np.array([host.numpy(host.draw(q, (), seed)) for seed in range(1000)])
+    assert stats.kstest(drawn, lambda x: host.numpy(q.cdf(x))).pvalue > 1e-3
+
+
 def test_draws_are_independent(host, fitted):
     drawn = draws(host, fitted("modes"), 40_000)
     assert len(np.unique(drawn)) > 39_500

@@ -1,11 +1,18 @@
 """Many rows, and many columns."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import sets
+from scipy import stats
 
-from fboost.core import Sample
+from fboost.core import Sample, to_float32
+from fboost.densities.student import StudentT
+from fboost.io.schema import as_saved
 from fboost.training.capacity import Capacity, has_many_rows
+from fboost.training.made import MADEFitter, View, start_made
+from fboost.training.orders import leaves_last
 from fboost.training.structured import factor_whitener, sparse_whitener
 
 CHAIN = 0.7 ** abs(np.subtract.outer(np.arange(40), np.arange(40)))
@@ -58,3 +65,48 @@ def test_capacity_grows_with_the_rows_and_no_faster():
     assert many.width > 2 * few.width
     assert work[1] < 10 * work[0]
     assert not has_many_rows(Sample.independent(np.zeros((20_000, 16))))
+
+
+@pytest.mark.parametrize("varies_shape", [True, False])
+def test_a_large_network_draws_from_its_own_density_after_saving(host, varies_shape):
+    """For any narrower density p, the mean of p / q at draws from q is one."""
+    rng, own = np.random.default_rng(0), host.Boosted._host_type.default()
+    capacity = Capacity(300, 1, learns_activation=True, varies_shape=varies_shape)
+    start, rules = start_made(
+        Sample.independent(rng.normal(size=(500, 3))), np.arange(3), rng, 0, capacity
+    )
+    moved = {
+        name: (value := getattr(start, name)) + 0.07 * rule.scale * rng.normal(size=value.shape)
+        for name, rule in rules.items()
+    }
+    network = own.place(as_saved(replace(start, **moved), np.float32))
+    with own.seeded(0) as key:
+        rows = own.compile(lambda key: network.sample(own.ops, key, 40_000))(key)
+    log_q, rows = (
+        own.to_numpy(own.compile(lambda x: network.log_prob(own.ops, x))(rows)),
+        own.to_numpy(rows),
+    )
+    narrow = stats.multivariate_normal(np.median(rows, axis=0), 0.3 * np.cov(rows.T))
+    assert np.exp(narrow.logpdf(rows) - log_q).mean() == pytest.approx(1, abs=0.03)
+
+
+@pytest.mark.parametrize(("gap", "varies_shape"), [(0, False), (3, True)])
+def test_mixtures_change_shape_only_where_the_rows_ask(gap, varies_shape):
+    rng, ones = np.random.default_rng(0), np.ones(3)
+    rows = rng.normal(size=(20_000, 3))
+    rows[:, 2] += np.sin(rows[:, 0]) + gap * rng.choice([-1, 1], len(rows)) * (rows[:, 1] > 0)
+    sample = Sample.independent((rows / rows.std(0)).astype("f4"))
+    floor, view = to_float32(StudentT.floor(ones, ones)), View((), np.arange(3), ones < 0)
+    (pilot := MADEFitter((sample[5000:], sample[:5000]), floor, view, rng)).run(0.2)
+    assert Capacity.large(sample, pilot.mixing_gain(), False).varies_shape == varies_shape
+
+
+def test_a_shuffled_hierarchy_is_put_back_in_order():
+    rng, parents = np.random.default_rng(0), [0, 0, 1, 1, 1, 2, 2, 2]
+    rows = rng.normal(size=(50_000, 9))
+    for column, parent in enumerate(parents, 1):
+        rows[:, column] *= np.exp(0.3 * rows[:, parent])
+    shuffle = rng.permutation(9)
+    order = shuffle[leaves_last(Sample.independent((rows / rows.std(0))[:, shuffle]), rng)]
+    places = np.argsort(order)
+    assert (places[parents] < places[1:]).all()

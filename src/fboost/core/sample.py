@@ -29,9 +29,7 @@ class Sample:
     weights: Array  # (n,), positive, at any scale
     groups: Array  # (n,), equal for rows that depend on each other
     redundancy: float = 1.0  # rows that it takes to be worth an independent one
-    given: int = (
-        0  # leading columns that are a context, on which the others' density is conditional
-    )
+    given: int = 0  # leading columns that are a context, on which the others are conditional
 
     @classmethod
     def independent(cls, rows: Array, weights: Array | None = None) -> Self:
