@@ -62,13 +62,12 @@ def test_concentric_modes_in_more_columns_than_full_em_takes():
     )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, 2])
 def test_a_spike_that_no_column_shows(pyro_host, seed):
     rng = np.random.default_rng(0)
     turn = stats.ortho_group.rvs(8, random_state=rng)
     rows = np.hstack([spiked((ROWS, 1), 1), rng.normal(size=(ROWS, 7))]) @ turn
-    assert_same_mass(pyro_host, rows, lambda x: abs(x @ turn[0]) < 0.03, rounds=0, seed=seed)
+    assert_same_mass(pyro_host, rows, lambda x: abs(x @ turn[0]) < 0.03, 0.01, rounds=0, seed=seed)
 
 
 def test_a_slanted_spike_in_more_columns_than_full_em_takes():

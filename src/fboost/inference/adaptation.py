@@ -41,7 +41,6 @@ _WIDE = 32  # columns, past which gradients give a better fit than rows do, and 
 # Of the budget that is left: what the fits must spare, and what the scouts may then take.
 _SPARED, _SCOUTED = 0.4, 0.6
 POOR = 0.1  # a quality at which the weights can hardly show what a fit has missed
-_NEARLY_EXACT = 0.95  # a quality that no further fit could raise by more than its noise
 _ROUGH = 0.15  # under which chains add rows, and a bounded factor could mend too little
 # Evaluations. Chains without gradients go less far, and gain more from an early new fit.
 _CHAINS_A_COLUMN, _BLIND_CHAINS_A_COLUMN = 2000, 1000
@@ -165,8 +164,7 @@ class Search:
                 return
             # The first fit's draws are the first to show what it missed.
             is_plain = self.support.dim > _WIDE or (self._clusters == 1 and not self._is_direct)
-            is_confirmed = self._fits > 1 or (self._fits and before > _NEARLY_EXACT)
-            if before > enough and (is_frugal or is_plain or is_confirmed):
+            if before > enough and (is_frugal or is_plain or self._fits > 1):
                 return
             self._tell(80 - 50 * 0.8**done, f"fit {done + 1}")
             if (candidate := make()) is None:
@@ -225,9 +223,8 @@ class Search:
             self._keep(run_chains(evaluator, layout, self._sample(), budget, self._rng))
         self._fits += 1
         most = _FIRST_ROWS if self._fits < 3 or self._aim.is_frugal else _MAX_ROWS
-        # Margins double the time of a quick fit, and the mass that they leave is an estimate.
-        is_worthwhile = self._aim.is_frugal or self._fits > 1
-        recipe = recipe._replace(has_margins=is_worthwhile and self._aim.log_z_se >= LOG_Z_SE / 2)
+        # The mass that margins leave is itself an estimate.
+        recipe = recipe._replace(has_margins=self._aim.log_z_se >= LOG_Z_SE / 2)
         fitter = partial(
             Fitter, evaluator.host, layout, recipe=recipe, options=options, seed=self._seed + done
         )

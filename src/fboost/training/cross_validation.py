@@ -30,6 +30,7 @@ class Candidate[Member]:
     densities: list[Density]
     scores: Array  # its log-density at the rows that each member did not see
     penalty: float  # in nats a row: what it must gain to be worth evaluating for ever after
+    is_network: bool = False
 
 
 class CrossValidation:
@@ -98,7 +99,8 @@ class CrossValidation:
         return self.stack(candidates)[1] - bias - _DOUBLING * np.log1p(penalty / _DOUBLING)
 
     def _selection_bias(self, candidates: Sequence[Candidate[Any]]) -> float:
-        if len(self.folds) > 1:
+        """None with folds, or beside a network, whose holes such a part does fill."""
+        if len(self.folds) > 1 or any(candidate.is_network for candidate in candidates):
             return 0.0
         scores = np.array([self.score(candidate) for candidate in candidates])
         trailing = np.minimum((scores.max() - scores) / _TRAILING, 1).sum()

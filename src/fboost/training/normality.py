@@ -14,6 +14,7 @@ _SCANNED_ROWS = 20_000  # in which a spike of a thousandth of the mass still has
 _STARTS, _THIN_STARTS = 48, 4  # the most for FastICA, whose time grows with them
 _SLABS = (0.4, 0.3, 0.2, 0.15, 0.1, 0.1)  # in sd; each is wide enough to hold the last one's error
 _OUTLYING = 10.0  # standard units, which no Gaussian row reaches
+_BLURRED, _LEAST_LOADING = 1.2, 0.01  # a ratio of log-likelihoods; and of the largest, in an axis
 _BINS = 8  # of one column, which is enough to show a curve or a funnel in another
 _MIN_ROWS = 300  # independent ones, below which no column can be shown to be Gaussian
 
@@ -79,9 +80,20 @@ def gaussian_columns(sample: Sample) -> Array:
         tied = _stand_out(_dependence(sample, left), 2 * (_BINS - 1), size)
         odd |= tied.any(0) | tied.any(1)
     odd[~odd] = _crowded(sample, plain[:, ~odd]) | _crowded(sample, left[:, ~odd])
+    if odd.any() and not odd.all():
+        odd |= _in_a_slanted_spike(sample, plain, odd)
     # What hides from every column and pair, such as a slanted spike, may still show in them all.
     hidden = not odd.all() and not looks_gaussian(replace(sample, rows=plain[:, ~odd]))
     return ~odd & (not hidden)
+
+
+def _in_a_slanted_spike(sample: Sample, plain: Array, odd: Array) -> Array:
+    """The columns of a spike that the odd ones alone would blur, though some seem Gaussian."""
+    axis = peaked_axis(sample)
+    views = _standard(replace(sample, rows=plain @ np.column_stack([axis, axis * odd])))
+    whole, part = (Column(sample, values).scan(ndtr)[0] for values in views.T)
+    is_blurred = whole > _BLURRED * part + SCAN_LIMIT + 2 * sample.dim
+    return is_blurred & (np.abs(axis) > _LEAST_LOADING * np.abs(axis).max())
 
 
 def peaked_axis(sample: Sample) -> Array:

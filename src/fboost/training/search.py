@@ -172,7 +172,7 @@ class ModelSearch:
             for fold, view in zip(self._validation.folds, cycle(views))
         ]
         penalty = _NETWORK_PENALTY * len(ensemble)
-        return Candidate(ensemble, *self._train(ensemble, fraction), penalty)
+        return Candidate(ensemble, *self._train(ensemble, fraction), penalty, is_network=True)
 
     def _train(self, ensemble: list[MADEFitter], fraction: float) -> tuple[list[Density], Array]:
         self._tell(15 + 30 * fraction, "networks")
