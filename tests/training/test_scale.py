@@ -56,6 +56,17 @@ def test_a_wide_posterior_keeps_its_curves(pyro_host):
     assert ours < plain / 10
 
 
+def test_a_wide_hierarchy_is_undone_by_its_top_alone(pyro_host):
+    rng = np.random.default_rng(0)
+    log_scale, mean, *deviates = white = rng.normal(size=(140, 4000))
+    rows = np.vstack([mean + np.exp(0.5 * log_scale) * deviates, mean, log_scale]).T
+    log_p = stats.norm.logpdf(white).sum(0) - 138 * 0.5 * log_scale
+    q = pyro_host.Boosted.fit(rows[:2000])
+    assert q.report.stopped == "the warps leave little to find"
+    # A Gaussian with the exact moments is over 30 nats off.
+    assert (log_p[2000:] - q.logpdf(rows[2000:])).mean() < 0.6
+
+
 def test_capacity_grows_with_the_rows_and_no_faster():
     counts = 50_000, 500_000
     few, many = (

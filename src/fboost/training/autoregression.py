@@ -38,10 +38,17 @@ class AutoregressionFitter:
         self._size = min(sample.effective_size, _CURVE_PENALTY / (2 * _LEAST_GAIN))
         self._probes = np.stack([self._probe(column) for column in range(sample.dim)])
 
-    def fit(self, order: Array, always: bool = False) -> SparseAutoregressive | None:
-        """None if no column depends on another, unless one is `always` wanted."""
+    def fit(
+        self, order: Array, always: bool = False, parents: int | None = None
+    ) -> SparseAutoregressive | None:
+        """None if no column depends on another, unless one is `always` wanted.
+
+        With a number of `parents`, only so many first columns of the order can be those.
+        """
         found = self._unchanged(given := self._sample.given)
-        found += [self._fit_column(order[at], order[:at]) for at in range(given, len(order))]
+        found += [
+            self._fit_column(order[at], order[:at][:parents]) for at in range(given, len(order))
+        ]
         if not always and all(len(part.terms) == 1 for parts in found for part in parts):
             return None
         return _assemble(self._basis, order, found)
@@ -76,7 +83,7 @@ class AutoregressionFitter:
         weights, interest = self._first_weights, np.zeros(len(parents))
         for sweep in range(self._sweeps):
             deviates = (target - shift.fitted) * np.exp(-scale.fitted.clip(-30, 30))
-            interest = np.maximum(interest, self._interest(deviates)[parents])
+            interest = np.maximum(interest, self._interest(deviates, parents))
             terms = _candidates(parents, parents[np.argsort(-interest)], crossed=sweep > 0)
             scales = slice(None)
             if fixed:
@@ -101,11 +108,13 @@ class AutoregressionFitter:
                 scale = self._regress(scale.terms, log_scales, shares)
         return shift, scale
 
-    def _interest(self, deviates: Array) -> Array:
-        """How much each column alone says of these deviates' signs or sizes."""
+    def _interest(self, deviates: Array, parents: Array) -> Array:
+        """How much each parent alone says of these deviates' signs or sizes."""
         signals = self._unit(np.stack([np.tanh(deviates / 2), np.log(np.abs(deviates) + 0.05)]))
-        correlations = self._probes.reshape(-1, len(deviates)) @ signals.T
-        return np.abs(correlations).reshape(len(self._probes), -1).max(1)
+        is_few = len(parents) < len(self._probes) / 8  # so that a copy of theirs is the quicker
+        probes = self._probes[parents] if is_few else self._probes
+        correlations = (probes.reshape(-1, len(deviates)) @ signals.T).reshape(*probes.shape[:2], 2)
+        return np.abs(correlations).max((1, 2))[slice(None) if is_few else parents]
 
     def _choose(
         self, terms: list[Term], values: Array, target: Array, weights: Array, line_penalty: float

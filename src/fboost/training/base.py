@@ -17,15 +17,14 @@ from fboost.training.mixture_path import MixturePath
 from fboost.training.orders import along_a_tree, leaves_last
 from fboost.training.search import Base, ModelSearch
 from fboost.training.warps import MAX_WARP_ROWS, WarpFitter, column_warps, trial_rows
+from fboost.training.wide import has_few_rows, wide_base
 from fboost.transforms.support import SupportTransform
-from fboost.transforms.transform import Warps
 
 # Independent rows, below which these have more parameters than the rows can fix.
 MIN_WARP_ROWS, _MIN_NETWORK_ROWS = 40, 300
 _PLANE = 2  # columns, in which mixtures do all that a network can
 _MANY_COLUMNS = 20  # among which a warp will leave one or two not quite Gaussian
-_WIDE, _FEW_OF_MANY = 128, 4  # columns
-_ROWS_A_WIDE_COLUMN = 50  # under which a network or a classifier would find nothing there
+_WIDE = 128  # columns
 _SLIGHT = 0.02  # nats a row that mixtures find there, after which a classifier would find nothing
 
 
@@ -44,7 +43,7 @@ def choose_base(
     validation = CrossValidation(train, held, _floor(support, train.given), rng)
     # In a wide posterior, most columns are Gaussian or nearly so, and all else is slow.
     is_wide = dim > _WIDE and not train.given
-    if is_wide and (base := _nearly_gaussian(validation, support, rng, tell)):
+    if is_wide and (base := wide_base(validation, support, rng, tell)):
         return base
     plain = MixturePath(validation, rng)
     paths = [plain]
@@ -69,7 +68,7 @@ def choose_base(
             search.grow_mixtures()
             slight = max(warped_path.scores) < warped_path.scores[0] + _SLIGHT
             return search.best()._replace(enough="the warps leave little to find" * slight)
-    if is_wide and size < _ROWS_A_WIDE_COLUMN * dim:
+    if is_wide and has_few_rows(train):
         search.grow_mixtures()
         return search.best()._replace(enough="there are too few rows for so many columns")
     if not (networks and (dim > _PLANE or train.given) and size > max(_MIN_NETWORK_ROWS, 5 * dim)):
@@ -82,25 +81,6 @@ def choose_base(
         search.grow_mixtures()
         search.train_networks(_views(data, tree, plain.gaussian_columns, rng))
     return search.best()
-
-
-def _nearly_gaussian(
-    validation: CrossValidation, support: SupportTransform, rng: Rng, tell: Progress
-) -> Base | None:
-    """If each column's own warp leaves few that are not Gaussian, for mixtures to take."""
-    if validation.fewest_rows < support.dim + 5:
-        return None
-
-    def warps(sample: Sample, rng: Rng) -> Warps:
-        return column_warps(sample.at_most(MAX_WARP_ROWS, rng), support.heavy)
-
-    path = MixturePath(validation, rng, warps)
-    search = ModelSearch(validation, [path], support, rng, tell)
-    if not path.is_simply_gaussian():
-        if (~path.gaussian_columns).sum() > _FEW_OF_MANY:
-            return None
-        search.grow_mixtures()
-    return search.best()._replace(enough="all but a few columns are Gaussian, under any warps")
 
 
 def _views(data: TrainingSet, tree: Array, gaussian: Array, rng: Rng) -> list[View]:

@@ -12,7 +12,7 @@ from fboost.densities.gaussian import Gaussian
 from fboost.training.structured import factor_whitener, sparse_whitener
 
 _FOLDS = 10  # so that each fold's axes are nearly those of all the rows
-# The raw moments are off by about d^2 / 4n nats. Below these, each remedy is not worth its time.
+# Nats by which the raw moments are off. Below these, each remedy is not worth its time.
 _WORTH_SHRINKING, _WORTH_SPARSITY = 0.001, 0.02
 _WIDE, _WIDE_FOLDS = 256, 3  # columns, past which each fold's eigendecomposition is slow
 _DOUBTED_ROWS = 3  # beyond the number of columns, with which a thin direction is half believed
@@ -25,7 +25,7 @@ def shrunk_moments(sample: Sample, structure: Structure | None = None) -> tuple[
     """The mean, and a covariance that predicts new rows well however few the old ones are."""
     sample = replace(sample, rows=sample.rows.astype(float))
     folds = _folds(sample)
-    if _raw_error(sample) < _WORTH_SHRINKING or folds.max() < 2:
+    if raw_error(sample) < _WORTH_SHRINKING or folds.max() < 2:
         mean, covariance = sample.moments()
         return mean, covariance + JITTER * np.eye(sample.dim)
     return _under(structure or best_structure(sample), sample, folds)
@@ -37,7 +37,7 @@ def unstructured(*_: object) -> None:
 
 def best_structure(sample: Sample) -> Structure:
     folds = _folds(sample := replace(sample, rows=sample.rows.astype(float)))
-    if _raw_error(sample) <= _WORTH_SPARSITY or sample.dim <= 2 or folds.max() < _FOLDS - 1:
+    if raw_error(sample) <= _WORTH_SPARSITY or sample.dim <= 2 or folds.max() < _FOLDS - 1:
         return unstructured
     train, held = sample[folds > 1], sample[folds <= 1]
 
@@ -49,12 +49,13 @@ def best_structure(sample: Sample) -> Structure:
     return max(structures, key=score)
 
 
-def _raw_error(sample: Sample) -> float:
+def raw_error(sample: Sample) -> float:
+    """The KL by which a Gaussian with the rows' own moments is off."""
     return sample.dim * (sample.dim + 3) / (4 * sample.effective_size)
 
 
 def _folds(sample: Sample) -> Array:
-    count = _FOLDS if _raw_error(sample) > _WORTH_SPARSITY else _FOLDS // 2
+    count = _FOLDS if raw_error(sample) > _WORTH_SPARSITY else _FOLDS // 2
     return sample.folds(count, fixed_stream())
 
 

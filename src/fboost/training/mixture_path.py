@@ -95,12 +95,12 @@ class MixturePath:
         fit_warps: Callable[[Sample, Rng], Warps] = lambda *_: (),
     ) -> None:
         self._validation, self._rng, self._fit_warps = validation, rng, fit_warps
-        self._warps = fit_warps(validation.train, rng)
-        self.is_warped = bool(self._warps)
+        self.warps = fit_warps(validation.train, rng)
+        self.is_warped = bool(self.warps)
         rows = (validation.train + validation.held).at_most(_MAX_ROWS, rng)
-        everything = warped(rows, self._warps)
+        everything = warped(rows, self.warps)
         # A spline makes any residual look Gaussian, even with the columns in the wrong order.
-        masked = (SparseAutoregressive, Spline) in pairwise(map(type, self._warps))
+        masked = (SparseAutoregressive, Spline) in pairwise(map(type, self.warps))
         self._looks_gaussian = not masked and looks_gaussian(everything)
         self.gaussian_columns = np.zeros(everything.dim, bool)
         if (
@@ -109,7 +109,7 @@ class MixturePath:
         ):
             self.gaussian_columns = found
         self._structure: Structure | None = None
-        self._whole = self._warp(validation.train, self._warps)
+        self._whole = self._warp(validation.train, self.warps)
         self._structure = self._whole.structure
         self._folds = [self._whole]
         if len(validation.folds) > 1:
@@ -155,9 +155,9 @@ class MixturePath:
         whole, crossed, parts = self._whole, len(self._folds) > 1, []
         if len(more):
             # Components are refitted under their own warps, and an autoregression is slow to fit.
-            slow = SparseAutoregressive in map(type, self._warps) or more.dim > _MANY_WARPS
+            slow = SparseAutoregressive in map(type, self.warps) or more.dim > _MANY_WARPS
             kept = not crossed and (set(shares) != {self.candidates[0]} or slow)
-            whole = self._warp(self._validation.train + more, self._warps if kept else None)
+            whole = self._warp(self._validation.train + more, self.warps if kept else None)
         for candidate, share in shares.items():
             # Folds share one warp, since each would cost as much again to evaluate.
             members = self._distinct(candidate)

@@ -71,8 +71,7 @@ def gaussian_columns(sample: Sample) -> Array:
     if dim == 1 or size < max(_MIN_ROWS, 3 * dim):
         return np.zeros(dim, bool)
     plain = _standard(sample)
-    correlation = replace(sample, rows=plain).moments()[1] + NEGLIGIBLE * np.eye(dim)
-    left = _standard(replace(sample, rows=plain @ np.linalg.inv(correlation)))
+    left = _unexplained(sample)
     both = np.hstack([plain, left])
     odd = _stand_out(np.square(_skew_and_kurtosis(both, shares)).sum(0) / 2, 2, size)
     odd = odd.reshape(2, dim).any(0) | outlying
@@ -85,6 +84,20 @@ def gaussian_columns(sample: Sample) -> Array:
     # What hides from every column and pair, such as a slanted spike, may still show in them all.
     hidden = not odd.all() and not looks_gaussian(replace(sample, rows=plain[:, ~odd]))
     return ~odd & (not hidden)
+
+
+def nonlinear_gain(sample: Sample) -> float:
+    """About the nats a row that curves and funnels between pairs of columns are worth."""
+    sample = sample.without_outliers()
+    gains = _dependence(sample, _unexplained(sample))
+    return float(gains[_stand_out(gains, 2 * (_BINS - 1), sample.effective_size)].sum())
+
+
+def _unexplained(sample: Sample) -> Array:
+    """Each column's standardised residual, from a linear regression on all the others."""
+    plain = _standard(sample)
+    correlation = replace(sample, rows=plain).moments()[1] + NEGLIGIBLE * np.eye(sample.dim)
+    return _standard(replace(sample, rows=plain @ np.linalg.inv(correlation)))
 
 
 def _in_a_slanted_spike(sample: Sample, plain: Array, odd: Array) -> Array:

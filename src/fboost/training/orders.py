@@ -28,7 +28,7 @@ def along_a_tree(sample: Sample, rng: Rng) -> Array:
     return np.stack(orders)[:, totals.argmax()]
 
 
-def _scales_first(sample: Sample) -> Array:
+def scales_first(sample: Sample) -> Array:
     """Columns that set the spread of others, as a hierarchy's scales do; then coarse to fine."""
     mean, covariance = sample.moments()
     covariance += NEGLIGIBLE * np.eye(sample.dim)
@@ -72,7 +72,7 @@ def leaves_last(sample: Sample, rng: Rng) -> Array:
 
 def likely_orders(sample: Sample, tree: Array) -> Array:
     listed = np.arange(sample.dim)
-    orders = listed, listed[::-1], tree, _scales_first(sample)
+    orders = listed, listed[::-1], tree, scales_first(sample)
     return np.unique(list(map(sample.context_first, orders)), axis=0)
 
 
