@@ -70,11 +70,16 @@ def test_a_wide_hierarchy_is_undone_by_its_top_alone(pyro_host):
 def test_capacity_grows_with_the_rows_and_no_faster():
     counts = 50_000, 500_000
     few, many = (
-        Capacity.large(Sample.independent(np.zeros((count, 16))), 0, False) for count in counts
+        Capacity.large(Sample.independent(np.zeros((count, 16))), np.zeros(16), False)
+        for count in counts
     )
     work = [one.steps * one.batch * one.width for one in (few, many)]
     assert many.width > 2 * few.width
     assert work[1] < 10 * work[0]
+    one_of_many = np.append(0.1, np.zeros(63))
+    assert Capacity.large(
+        Sample.independent(np.zeros((50_000, 64))), one_of_many, False
+    ).varies_shape
     assert not has_many_rows(Sample.independent(np.zeros((20_000, 16))))
 
 
@@ -109,7 +114,7 @@ def test_mixtures_change_shape_only_where_the_rows_ask(gap, varies_shape):
     sample = Sample.independent((rows / rows.std(0)).astype("f4"))
     floor, view = to_float32(StudentT.floor(ones, ones)), View((), np.arange(3), ones < 0)
     (pilot := MADEFitter((sample[5000:], sample[:5000]), floor, view, rng)).run(0.2)
-    assert Capacity.large(sample, pilot.mixing_gain(), False).varies_shape == varies_shape
+    assert Capacity.large(sample, pilot.mixing_gains(), False).varies_shape == varies_shape
 
 
 def test_a_shuffled_hierarchy_is_put_back_in_order():

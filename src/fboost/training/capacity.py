@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fboost.core import Sample
+from fboost.core import Array, Sample
 from fboost.training.soap import BATCH, EPOCHS
 
 _WIDTH = 64  # hidden units: a step costs their square, and on few rows more were no closer
@@ -17,7 +17,7 @@ _MANY = 3  # times those, from which one large network takes the place of severa
 _MAX_ROWS = 4_000_000  # past which it grows no more
 _ACCELERATED_BATCH = 8  # times the rows in a step, since a launch there costs more than its rows
 _LARGE_RATE, _LARGE_EPOCHS = 0.02, 2.5
-_MIXING_GAIN = 0.003  # nats a column
+_MEAN_GAIN, _ANY_GAIN = 0.003, 0.05  # nats: more than mixtures gain where the noise is Gaussian
 
 
 class Capacity(NamedTuple):
@@ -39,10 +39,10 @@ class Capacity(NamedTuple):
         return cls(_GIVEN_WIDTH if sample.given else _WIDTH, steps)
 
     @classmethod
-    def large(cls, sample: Sample, mixing_gain: float, is_accelerated: bool) -> Self:
+    def large(cls, sample: Sample, mixing_gains: Array, is_accelerated: bool) -> Self:
         """For many rows. Its time grows about as their number.
 
-        `mixing_gain` is what a small network's mixtures gain on Gaussians, in nats a column.
+        `mixing_gains` are what a small network's mixtures gain on Gaussians, in each column.
         """
         usual, surplus = cls.usual(sample), min(sample.effective_size, _MAX_ROWS) / _USUAL_ROWS
         factor, breadth = surplus ** (1 / 3), float(np.clip(sample.dim / 21, 0.75, 4))
@@ -53,7 +53,8 @@ class Capacity(NamedTuple):
         )
         if is_accelerated:
             batch, steps = batch * _ACCELERATED_BATCH, steps // 2
-        rate, mixes = _LARGE_RATE * breadth**0.5, mixing_gain > _MIXING_GAIN
+        rate = _LARGE_RATE * breadth**0.5
+        mixes = bool(mixing_gains.mean() > _MEAN_GAIN or mixing_gains.max() > _ANY_GAIN)
         # Where the mixtures have little to learn, their many outputs only add noise.
         return cls(width, steps, batch, rate, _COMPONENTS if mixes else 3, True, mixes)
 

@@ -26,7 +26,8 @@ _START_ROWS = 100_000  # that set the whitening and the range
 _CHECKED_ROWS = 5000  # which rank the steps of one run as well as more would
 _MOST_COPIED = 500_000  # rows, unless the sample has more
 _WORTH_ADDING = 0.1  # held-out rows, as a share of the others, that repay a quarter more steps
-_FIRST_SHAPE = 0.15, 1.5  # of a learned activation: mostly a step, which trains to either kind
+# Of a learned activation. It starts as mostly a step, from which it trains to either kind.
+_FIRST_SHAPE = np.reshape([0.15, 1.5], (2, 1, 1))
 
 
 def start_made(
@@ -83,9 +84,7 @@ def start_made(
         reach=_MARGIN * np.maximum(-low, high),
         limits=np.stack([_MARGIN * low[:, 1], _MARGIN * high[:, 1], narrowest, widest])[:, given:],
         first_weight=scattered(first) * (0.6 if is_learned else 0.3),
-        first_shape=np.multiply.outer(_FIRST_SHAPE, np.ones((len(units), 1)))
-        if is_learned
-        else None,
+        first_shape=np.tile(_FIRST_SHAPE, (len(units), 1)) if is_learned else None,
         first_bias=0.5 * rng.standard_normal((len(units), 1)),
         second_weight=0.5 * scattered(second),
         second_bias=np.zeros((2 * len(gated), 1)),
@@ -160,15 +159,15 @@ class MADEFitter:
         optimiser = self._optimise(start, everything, lambda _: 0.0, schedule, rng)
         return through(self._warps, replace(start, **optimiser.run()))
 
-    def mixing_gain(self) -> float:
-        """Of its mixtures so far on Gaussians of the same moments, in nats a column."""
+    def mixing_gains(self) -> Array:
+        """Of its mixtures so far on Gaussians of the same moments, in nats for each column."""
         result = replace(self._start, **self._optimiser.best).forward(NUMPY, self._held.rows)
         centres, shares = result.conditionals.centres, softmax(result.conditionals.logits, axis=0)
         mean = (shares * centres).sum(0)
         variance = (shares * (result.widths**2 + (centres - mean) ** 2)).sum(0)
         plain = -0.5 * ((result.white - mean) ** 2 / variance + np.log(variance))
         gains = result.log_sums - result.log_norms - plain
-        return float(gains.clip(-5, 5).mean(0) @ self._held.shares)
+        return gains.clip(-5, 5) @ self._held.shares
 
     def _log_density(self, rows: Array) -> Callable[[Parameters], Array]:
         if (host := self._host) is None:

@@ -50,9 +50,8 @@ def gradient(network: MADE, result: Pass, weights: Array) -> Parameters:
     d_head = np.empty((3 * size + 2, dim, count), weights.dtype)
     d_logits, d_offsets, d_widths = d_head[2:].reshape(3, size, dim, count)
     owned = np.exp((result.log_terms - result.log_sums).clip(_LOG_LEAST_SHARE, 0)) * weights
-    d_logits[:] = (
-        owned - np.exp((mixtures.logits - result.log_norms).clip(_LOG_LEAST_SHARE, 0)) * weights
-    )
+    shares = np.exp((mixtures.logits - result.log_norms).clip(_LOG_LEAST_SHARE, 0))
+    d_logits[:] = owned - shares * weights
     lowest, highest, narrowest, widest = network.limits
     pull = owned * result.deviates
     d_centres = pull / result.widths * ((mixtures.centres > lowest) & (mixtures.centres < highest))

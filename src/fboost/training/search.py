@@ -71,7 +71,7 @@ class ModelSearch:
         started = {self._start([view], 0.2): view for view in views}
         network, train = max(started, key=score), validation.train
         if has_many_rows(train) and self._promising(network, _LARGE_GAIN * train.dim, []):
-            large = Capacity.large(train, network.members[0].mixing_gain(), host is not None)
+            large = Capacity.large(train, network.members[0].mixing_gains(), host is not None)
             self._large = network = self._start([started[network]], 1.0, large, host)
         else:
             network.densities, network.scores = self._train(network.members, 1.0)
