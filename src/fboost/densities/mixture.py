@@ -52,7 +52,7 @@ class Mixture(Density):
         drawn = [
             one.complete(ops, own, rows) for one, own in zip(self.parts, part_keys, strict=True)
         ]
-        return ops.xp.take_along_axis(ops.xp.stack(drawn), chosen[None, :, None], axis=0)[0]
+        return ops.take_along(ops.xp.stack(drawn), chosen[None, :, None], 0)[0]
 
     def without_tails(self) -> Density:
         kept = [not part.is_defensive for part in self.parts]

@@ -51,7 +51,7 @@ class MixtureRegression(Density):
         choice_key, noise_key = ops.split(key, 2)
         white = self.joint.whiten(ops, rows)
         chosen = choose(ops, self._log_shares(ops, white), ops.uniform(choice_key, (count,), rows))
-        known = xp.take_along_axis(white[:given], chosen[None, None], axis=1)[:, 0].T * 2**0.5
+        known = ops.take_along(white[:given], chosen[None, None], 1)[:, 0].T * 2**0.5
         fresh = noise(ops, self.tails, noise_key, (count, dim - given), rows)
         steps = self.joint.roots[:, given:][chosen] * xp.concat([known, fresh], axis=1)[:, None]
         return xp.concat(

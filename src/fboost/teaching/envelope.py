@@ -39,6 +39,7 @@ from fboost.teaching.excess import AIMED_EXCESS, SurrogateRatios
 from fboost.teaching.lessons import Learned
 from fboost.teaching.regression import COVERED_DEPTH
 from fboost.teaching.slices import Walk, through_warps
+from fboost.training.covariance import raw_error
 from fboost.training.em import cover
 from fboost.training.margins import power_margins
 from fboost.training.soap import BATCH
@@ -105,11 +106,11 @@ class EnvelopeFitter:
     def fit(self, normal: Gaussian) -> Enveloped:
         """From this Gaussian, or else from refits for as long as they speed the sampler."""
         best = self._try(Cover((), (), normal, "Gaussian, from gradients"))
-        dim, size = self._draws.dim, self._draws.effective_size
+        dim = self._draws.dim
         rows, shares = best.sample.rows, best.sample.shares
         slips = (self._heights(rows) - log_prob(normal, rows)).clip(-FAR)
         kl = shares @ (slips - shares @ slips) ** 2 / 2
-        is_enough = kl < dim * (dim + 3) / (4 * size) + NEGLIGIBLE_KL  # as the draws' own would be
+        is_enough = kl < raw_error(self._draws) + NEGLIGIBLE_KL  # as the draws' own would be
         refits = [self._sliced, self._warped_and_sliced] if dim > 1 else []
         if dim <= _MAX_WARPED:
             refits.insert(0 if dim <= _FEW else len(refits), self._warped)

@@ -10,7 +10,7 @@ from fboost.densities.gaussian import Gaussian, GaussianMixture
 from fboost.densities.regression import MixtureRegression
 from fboost.densities.student import StudentT
 from fboost.training.capacity import has_many_rows
-from fboost.training.covariance import shrunk_moments
+from fboost.training.covariance import raw_error, shrunk_moments
 from fboost.training.cross_validation import CrossValidation
 from fboost.training.made import View
 from fboost.training.mixture_path import MixturePath
@@ -105,8 +105,8 @@ def _floor(support: SupportTransform, given: int) -> Density:
 
 
 def gaussian_base(data: TrainingSet) -> Base:
-    dim, both = data.train.dim, data.train + data.held
-    optimism = dim * (dim + 3) / (2 * data.train.effective_size)  # Akaike's
+    both = data.train + data.held
+    optimism = 2 * raw_error(data.train)  # Akaike's
     return Base(_gaussian(data.train), "Gaussian", lambda _: _gaussian(both), optimism=optimism)
 
 

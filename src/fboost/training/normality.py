@@ -71,7 +71,7 @@ def gaussian_columns(sample: Sample) -> Array:
     if dim == 1 or size < max(_MIN_ROWS, 3 * dim):
         return np.zeros(dim, bool)
     plain = _standard(sample)
-    left = _unexplained(sample)
+    left = _unexplained(sample, plain)
     both = np.hstack([plain, left])
     odd = _stand_out(np.square(_skew_and_kurtosis(both, shares)).sum(0) / 2, 2, size)
     odd = odd.reshape(2, dim).any(0) | outlying
@@ -89,13 +89,12 @@ def gaussian_columns(sample: Sample) -> Array:
 def nonlinear_gain(sample: Sample) -> float:
     """About the nats a row that curves and funnels between pairs of columns are worth."""
     sample = sample.without_outliers()
-    gains = _dependence(sample, _unexplained(sample))
+    gains = _dependence(sample, _unexplained(sample, _standard(sample)))
     return float(gains[_stand_out(gains, 2 * (_BINS - 1), sample.effective_size)].sum())
 
 
-def _unexplained(sample: Sample) -> Array:
+def _unexplained(sample: Sample, plain: Array) -> Array:
     """Each column's standardised residual, from a linear regression on all the others."""
-    plain = _standard(sample)
     correlation = replace(sample, rows=plain).moments()[1] + NEGLIGIBLE * np.eye(sample.dim)
     return _standard(replace(sample, rows=plain @ np.linalg.inv(correlation)))
 

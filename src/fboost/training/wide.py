@@ -43,11 +43,12 @@ def wide_base(
         return best(path, "all but a few columns are Gaussian, under any warps")
     if not has_few_rows(train):
         return None
-    if nonlinear_gain(warped(train, path.warps)):
+    if left := nonlinear_gain(warped(train, path.warps)):
         order = scales_first(train.without_outliers())
         regressed = MixturePath(validation, rng, partial(_warps, support.heavy, order))
-        path = max(path, regressed, key=lambda one: one.scores[0])
-    if nonlinear_gain(warped(train, path.warps)) > _SLIGHT * raw_error(train):
+        if regressed.scores[0] > path.scores[0]:
+            path, left = regressed, nonlinear_gain(warped(train, regressed.warps))
+    if left > _SLIGHT * raw_error(train):
         return None
     return best(path, "the warps leave little to find")
 
